@@ -1,0 +1,86 @@
+"""Supervised actors and zero-copy tensors, for notebooks and scripts.
+
+import pulsing_kernel as pk
+
+@pk.remote
+class Counter:
+    def __init__(self): self.value = 0
+    def add(self, n): self.value += n; return self.value
+
+Counter.spawn().add(2).result()
+"""
+
+import sys
+from importlib import import_module
+
+if not sys.platform.startswith("linux"):
+    raise ImportError("pulsing-kernel runs on Linux only; on Windows, use it inside WSL2.")
+
+TYPE_CHECKING = False  # every process imports this file, and not all of them need `typing`
+if TYPE_CHECKING:
+    from typing import Any
+
+    from pulsing_kernel import extensions, shm
+    from pulsing_kernel.client.actor_class import ActorClass, remote
+    from pulsing_kernel.client.actors import resolve, restart, stop, upgrade
+    from pulsing_kernel.client.combine import as_completed, gather
+    from pulsing_kernel.client.handle import Handle
+    from pulsing_kernel.client.messaging import Down, ask, current, monitor, receive, send
+    from pulsing_kernel.client.pool import Pool
+    from pulsing_kernel.client.remote_system import connect, public_key
+    from pulsing_kernel.client.stream import Stream
+    from pulsing_kernel.client.system import (
+        System,
+        SystemActorProxy,
+        init,
+        request,
+        service,
+        shutdown,
+        system,
+    )
+    from pulsing_kernel.protocol.errors import (
+        ActorDied,
+        Deadlock,
+        RemoteError,
+        ServiceError,
+        Unsendable,
+    )
+    from pulsing_kernel.transport.call import Call
+
+__all__ = [
+    "ActorClass", "ActorDied", "Call", "Deadlock", "Down", "Handle", "Pool", "RemoteError",
+    "ServiceError", "Stream", "System", "SystemActorProxy", "Unsendable", "as_completed", "ask",
+    "connect", "current", "extensions", "gather", "init", "monitor", "public_key", "receive",
+    "remote", "request", "resolve", "restart", "send", "service", "shm", "shutdown", "stop",
+    "system", "upgrade",
+]  # fmt: skip
+
+_HOMES = {
+    "client.actor_class": "ActorClass remote",
+    "client.actors": "resolve restart stop upgrade",
+    "client.combine": "as_completed gather",
+    "client.handle": "Handle",
+    "client.messaging": "Down ask current monitor receive send",
+    "client.pool": "Pool",
+    "client.remote_system": "connect public_key",
+    "client.stream": "Stream",
+    "client.system": "System SystemActorProxy init request service shutdown system",
+    "jupyter.extension": "load_ipython_extension",
+    "protocol": "__version__",
+    "protocol.errors": "ActorDied Deadlock RemoteError ServiceError Unsendable",
+    "transport.call": "Call",
+}
+
+
+def __getattr__(name: str) -> "Any":
+    if name in ("extensions", "shm"):
+        return import_module(f"{__name__}.{name}")
+    for module, names in _HOMES.items():
+        if name in names.split():
+            globals()[name] = getattr(import_module(f"{__name__}.{module}"), name)
+            return globals()[name]
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""The side that spawns and calls actors: a kernel, a script, or another actor."""

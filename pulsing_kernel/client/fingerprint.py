@@ -1,0 +1,167 @@
+"""Digests that are equal across kernels when code and values are. A pickle's are not."""
+
+import copyreg
+import dis
+import sys
+from collections.abc import Mapping
+from hashlib import blake2b
+from importlib.machinery import PathFinder
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+from pulsing_kernel.client.handle import Handle, route_of
+from pulsing_kernel.shm.region import SHARED
+from pulsing_kernel.transport import captures
+from pulsing_kernel.transport.pickling import Pickler, arrays
+
+_ATOMS = frozenset({int, float, bool, complex, str, bytes, type(None), type(...)})
+_NOT_CODE = {"__doc__", "__firstlineno__", "__static_attributes__", "__slotnames__", "_abc_impl"}
+_NOT_CODE |= {"__dict__", "__weakref__", "__dataclass_fields__", "__dataclass_params__"}
+
+
+class _Digester:
+    def __init__(self, owner: type | None = None, code_only: bool = False) -> None:
+        self._owner = owner  # stands for itself, since its members are digested one by one
+        self._code_only = code_only
+        self._seen: dict[int, tuple[Any, bytes]] = {}
+
+    def __call__(self, value: Any) -> bytes:
+        kind = type(value)
+        if kind in _ATOMS:
+            text = hex(value) if kind is int else repr(value)
+            return f"{len(text)}:{text}".encode(errors="backslashreplace")
+        if id(value) not in self._seen:
+            self._seen[id(value)] = value, b"cycle"
+            digest = blake2b(kind.__name__.encode(), digest_size=16)
+            for part in self._parts(value):
+                digest.update(part if type(part) is memoryview else self(part))
+            self._seen[id(value)] = value, b"#" + digest.digest()
+        return self._seen[id(value)][1]
+
+    def _parts(self, value: Any) -> Any:
+        kind = type(value)
+        if hasattr(kind, "wraps_class"):
+            return [value.__wrapped__]
+        if kind in (tuple, list):
+            return value if kind is tuple or not self._code_only else ()
+        if kind is CodeType:
+            shape = value.co_argcount, value.co_posonlyargcount, value.co_kwonlyargcount
+            names = value.co_names, value.co_varnames, value.co_freevars
+            return value.co_code, value.co_exceptiontable, value.co_consts, names, shape
+        if kind is FunctionType:
+            return self._function(value)
+        if isinstance(value, type):
+            if value is self._owner or captures.is_library(value.__module__):
+                return value.__module__, value.__qualname__
+            members = {
+                name: member for name, member in vars(value).items() if name not in _NOT_CODE
+            }
+            return value.__name__, value.__bases__, *sorted(members.items())
+        if isinstance(value, ModuleType):
+            return self._module(value)
+        if functions := captures.functions_of(value):
+            return *functions, *(getattr(value, n, None) for n in ("args", "keywords", "__self__"))
+        if kind in (set, frozenset):
+            return sorted(map(self, value)) if kind is frozenset or not self._code_only else ()
+        return () if self._code_only else self._data(value)
+
+    def _function(self, function: FunctionType) -> Any:
+        variables = captures.variables(function)
+        if captures.is_library(function.__globals__.get("__name__")):
+            enclosed = [variables.get(name) for name in function.__code__.co_freevars]
+            return function.__module__, function.__qualname__, enclosed
+        if self._code_only:
+            variables = {k: v for k, v in variables.items() if callable(v)}
+            imported = []
+        else:
+            steps = dis.get_instructions(function)
+            imported = [_source(step.argval) for step in steps if step.opname == "IMPORT_NAME"]
+        defaults = function.__defaults__, tuple((function.__kwdefaults__ or {}).items())
+        return function.__code__, defaults, *imported, *sorted(variables.items())
+
+    def _module(self, module: ModuleType) -> Any:
+        name = module.__name__
+        if self._code_only or name == "__main__" or captures.is_library(name):
+            return [name]
+        homes = {
+            getattr(v, "__name__" if type(v) is ModuleType else "__module__", "")
+            for v in vars(module).values()
+        }
+        used = sorted(home for home in homes if isinstance(home, str) and home in sys.modules)
+        return name, _source(name), *(sys.modules[h] for h in used if not captures.is_library(h))
+
+    def _data(self, value: Any) -> Any:
+        if type(value) is dict:
+            return list(value.items())
+        if isinstance(value, Handle):
+            return [route_of(value).id]
+        if isinstance(value, Mapping) and not hasattr(value, "__dict__"):
+            return list(value.items())
+        pickler = Pickler()
+        reduced = pickler.reduce_array(value, _content)
+        if reduced is NotImplemented:
+            if type(value).__name__ in ("PickleBuffer", "bytearray", "memoryview"):
+                return [memoryview(bytes(value))]
+            if "descriptor" in type(value).__name__:
+                return [value.__name__]
+            reducer = pickler.dispatch_table.get(type(value)) or copyreg.dispatch_table.get(
+                type(value)
+            )
+            reduced = reducer(value) if reducer else value.__reduce_ex__(5)
+        if isinstance(reduced, str):
+            return [reduced]
+        return [list(part) if hasattr(part, "__next__") else part for part in reduced]
+
+
+def _content(memory: Any) -> object:
+    """A writable shared array is one particular array. Any other is what it holds."""
+    if not isinstance(memory, tuple):
+        return blake2b(arrays().raw_bytes(memory)).digest()
+    region, offset, size = memory
+    return (
+        (region.id, offset)
+        if region.kind == SHARED
+        else blake2b(region.view(offset, size)).digest()
+    )
+
+
+def _source(module: str) -> bytes | None:
+    """The text of one of the user's own modules, imported yet or not."""
+    spec = getattr(sys.modules.get(module), "__spec__", None) or PathFinder.find_spec(module)
+    if not (spec and spec.has_location and spec.origin) or captures.is_library_file(spec.origin):
+        return None
+    with open(spec.origin, "rb") as file:
+        return file.read()
+
+
+def of_values(values: Mapping[str, Any]) -> dict[str, str]:
+    return {label: _Digester()(value).hex() for label, value in values.items()}
+
+
+def of_code(cls: type) -> str:
+    """Changes with the class and the helpers that it calls, but not with data."""
+    return _Digester(code_only=True)(cls).hex()
+
+
+def of_constructor(cls: type) -> dict[str, str]:
+    """All of a class that shapes a new actor's state, by what a user would call each part."""
+    parts: dict[str, Any] = {"the class": cls.__name__}
+    todo, seen = ["__new__", "__init__", "on_start"], set()
+    while todo:
+        if (name := todo.pop()) in seen or name in _NOT_CODE:
+            continue
+        seen.add(name)
+        for base in (base for base in cls.__mro__[:-1] if name in vars(base)):
+            member = vars(base)[name]
+            functions = captures.functions_of(member)
+            parts[f"{base.__name__}.{name}"] = member
+            for function in functions:
+                todo += captures.names_in(function.__code__)
+                if not captures.is_library(function.__globals__.get("__name__")):
+                    parts |= {
+                        f"the variable {k}": v for k, v in captures.variables(function).items()
+                    }
+                elif wrapped := getattr(function, "__wrapped__", None):
+                    functions += captures.functions_of(wrapped)
+    digester = _Digester(cls)
+    return {label: digester(parts[label]).hex() for label in sorted(parts)}

@@ -1,0 +1,1 @@
+"""What people touch in a notebook: the kernel, the `%pulsing` magics, tables and widgets."""

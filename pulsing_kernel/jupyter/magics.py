@@ -1,0 +1,77 @@
+"""The `%pulsing` and `%%pulsing` magics: parsing, errors and completion for every subcommand."""
+
+import shlex
+from importlib import import_module
+from typing import Any
+
+from IPython.core.error import UsageError
+from IPython.core.magic import no_var_expand
+
+from pulsing_kernel.jupyter.commands import CELL, LINE, MODULES, Command
+from pulsing_kernel.protocol.errors import ServiceError, nearest
+
+
+def register(shell: Any) -> None:
+    @no_var_expand
+    def pulsing(line: str, cell: str | None = None) -> Any:
+        """Inspect and control actors and services. `%pulsing help` lists the subcommands."""
+        __tracebackhide__ = True
+        return run(shell, line, cell)
+
+    shell.register_magic_function(pulsing, "line_cell")
+    for magic in ("%pulsing", "%%pulsing"):
+        shell.set_hook("complete_command", _complete, str_key=magic)
+
+
+def commands(is_cell: bool) -> dict[str, Command]:
+    for module in MODULES:  # on first use, so that they do not delay the kernel's start
+        import_module(f"pulsing_kernel.jupyter.commands.{module}")
+    return CELL if is_cell else LINE
+
+
+def run(shell: Any, line: str, cell: str | None) -> Any:
+    name, rest = [*line.split(maxsplit=1), "", ""][:2]
+    table = commands(cell is not None)
+    if (command := table.get(name)) is None:
+        if name and name in commands(cell is None):
+            raise UsageError(f"Write {commands(cell is None)[name].usage}")
+        magic = "%pulsing" if cell is None else "%%pulsing"
+        raise UsageError(
+            f"{magic} has no subcommand {name!r}.{nearest(name, [n for n in table if n])}"
+        )
+    words = _words(command, rest)
+    __tracebackhide__ = True
+    try:
+        return command.function(shell, *([] if cell is None else [cell]), *words)
+    except ServiceError as refusal:
+        raise UsageError(f"{refusal.message} ({refusal.code})") from None
+
+
+def _words(command: Command, text: str) -> list[str]:
+    """Split like a shell, but leave a final JSON argument as it was typed."""
+    try:
+        if command.parameters[-1:] == ["[JSON]"]:
+            words = text.split(maxsplit=len(command.parameters) - 1)
+        else:
+            words = shlex.split(text, comments=True)
+    except ValueError as error:
+        raise UsageError(f"{error}. Usage: {command.usage}") from None
+    required = sum(not parameter.startswith("[") for parameter in command.parameters)
+    if not required <= len(words) <= len(command.parameters):
+        raise UsageError(f"Usage: {command.usage}")
+    return words
+
+
+def _complete(shell: Any, event: Any) -> list[str]:
+    typed = event.text_until_cursor
+    magic, *words = typed.split() + [""] * typed.endswith(" ")
+    if not words:
+        return []
+    table = commands(magic.startswith("%%"))
+    try:
+        choices = list(table) if len(words) == 1 else table[words[0]].choices(words[1:-1])
+    except (LookupError, ServiceError, TimeoutError):
+        return []
+    # IPython replaces only what follows the last delimiter, and names may contain - / and @.
+    kept = len(words[-1]) - len(event.symbol)
+    return [choice[kept:] for choice in choices if choice and choice.startswith(words[-1])]

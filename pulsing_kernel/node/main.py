@@ -1,0 +1,26 @@
+"""The node's entry point."""
+
+import os
+import socket
+
+from pulsing_kernel.node import linux
+from pulsing_kernel.node.template import Template
+
+
+def main(node_id: str, key: str, preload: list[str]) -> None:
+    """Serve on the listening socket at descriptor 3 until the node has stopped."""
+    os.closerange(4, os.sysconf("SC_OPEN_MAX"))  # whatever else the owner left inheritable
+    listener = socket.socket(fileno=3)
+    listener.set_inheritable(False)
+    linux.become_subreaper()
+    template = Template(os.environ, preload)  # it imports while this process does
+
+    import asyncio
+
+    from pulsing_kernel.node.host import ActorSystem
+
+    async def serve() -> None:
+        await ActorSystem(node_id, key, listener, template).run()
+        os._exit(0)  # nothing is left to tidy, and the owner is waiting
+
+    asyncio.run(serve())

@@ -1,0 +1,1 @@
+"""The services behind `system/core`. Each holds only the capabilities that it declared."""

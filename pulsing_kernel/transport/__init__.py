@@ -1,0 +1,1 @@
+"""Moving values between trusted processes: channels, codecs and calls in flight."""

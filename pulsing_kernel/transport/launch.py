@@ -1,0 +1,29 @@
+"""Starting a fresh interpreter that runs one function of this package."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+
+_ROOT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+
+
+def launch(module: str, args: Sequence[object], fd: int, env: Mapping[str, str]) -> int:
+    """Run `module.main(*args)` in a session of its own, with `fd` as descriptor 3. Gives the pid.
+
+    The working folder is left off its path, so that a user's `queue.py` cannot shadow Python's.
+    """
+    code = f"import sys; sys.path.append({_ROOT!r}); from {module} import main; main(*{args!r})"
+    spare = os.dup(fd) if fd == 3 else None  # dup2 onto itself would keep close-on-exec
+    actions: list[tuple[object, ...]] = [
+        (os.POSIX_SPAWN_DUP2, spare or fd, 3),
+        (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+        (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
+    ]
+    try:
+        command = [sys.executable, "-P", "-c", code]
+        return os.posix_spawn(
+            sys.executable, command, env, file_actions=actions, setsid=True, setsigmask=()
+        )
+    finally:
+        if spare is not None:
+            os.close(spare)

@@ -1,0 +1,208 @@
+"""A value on its way between processes: a pickle, and the memory that travels beside it.
+
+Plain values are a bare pickle. Otherwise the body lists a *place* for the pickle and for each
+array: the bytes themselves, or an offset into one of the regions that are attached to the frame.
+"""
+
+import errno
+import marshal
+import os
+import pickle
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from pulsing_kernel.shm import counters, pool
+from pulsing_kernel.shm.counters import COPIED_BYTES, FALLBACKS, ZERO_COPY_BYTES
+from pulsing_kernel.shm.region import FROZEN, POOLED, Region
+from pulsing_kernel.transport import reactor
+from pulsing_kernel.transport.channel import close_all
+from pulsing_kernel.transport.pickling import Pickler, arrays
+
+PLAIN = frozenset({int, float, bool, type(None), complex})
+INLINE_BYTES = 48 << 10  # what a frame carries itself
+_OWN_BUFFER_BYTES = 256 << 10  # a larger array is lent in a buffer of its own, not copied out
+_MOST_OWN_BUFFERS = 32
+_LINGER_SECONDS = 1.0
+_LINGER_BYTES = 256 << 20
+
+Place = bytes | tuple[int, int, int, bool]  # region, offset, size, and whether to copy it out
+Packed = tuple[bytes, Sequence[Region], int]  # body, attached regions, and bytes copied
+Attached = Sequence[Region | memoryview] | Exception
+
+
+def is_plain(values: Iterable[Any]) -> bool:
+    """Whether `pickle.dumps` is all that these values need."""
+    for value in values:
+        kind = type(value)
+        if kind not in PLAIN and not ((kind is str or kind is bytes) and len(value) < 4096):
+            return False
+    return True
+
+
+def pack(value: object, *, frozen: bool = False) -> Packed:
+    """Take a value apart. A frozen parcel can be opened many times; any other, once."""
+    pickler = Pickler()
+    data = pickler.dumps(value)
+    if not pickler.deferred and len(data) <= INLINE_BYTES:
+        return data, (), len(data)
+    layout = _Layout(frozen)
+    places = [layout.place(memory) for memory in (memoryview(data), *pickler.deferred)]
+    layout.fill(places)
+    counters.own.process[COPIED_BYTES] += layout.copied - len(data)
+    return marshal.dumps(places), list(layout.regions), layout.copied
+
+
+class _Layout:
+    def __init__(self, frozen: bool) -> None:
+        self.frozen = frozen
+        self.regions: dict[Region, int] = {}
+        self.copied = 0
+        self._inline = 0
+        self._buffers = 0
+
+    def place(self, memory: Any) -> Any:
+        """The place of `memory`, or `memory` itself if it must wait for `fill`."""
+        if isinstance(memory, tuple):
+            region, offset, size = memory
+            counters.own.process[ZERO_COPY_BYTES] += size
+            return self._index(region), offset, size, False
+        size = memory.nbytes
+        self.copied += size
+        if self._inline + size <= INLINE_BYTES:
+            self._inline += size
+            return memory.tobytes()
+        if self._lends(memory) and self._buffers < _MOST_OWN_BUFFERS and not self.frozen:
+            self._buffers += 1
+            return self._write([memory], lend=True)[0]
+        return memory
+
+    def fill(self, places: list[Any]) -> None:
+        """Put all that is neither inline nor lent into one region."""
+        rest = [i for i, place in enumerate(places) if type(place) not in (bytes, tuple)]
+        if rest:
+            for i, place in zip(rest, self._write([places[i] for i in rest]), strict=True):
+                places[i] = place
+
+    def _lends(self, memory: Any) -> bool:
+        return type(memory) is not memoryview and memory.nbytes >= _OWN_BUFFER_BYTES
+
+    def _index(self, region: Region) -> int:
+        return self.regions.setdefault(region, len(self.regions))
+
+    def _write(self, memories: list[Any], lend: bool = False) -> list[Place]:
+        room = sum(memory.nbytes + 63 & ~63 for memory in memories) or 64
+        try:
+            if self.frozen:
+                region, fresh = Region.create(FROZEN, pool.START + room), True
+            else:
+                buffer = pool.acquire(room)
+                region, fresh = buffer.region, buffer.uses == 1
+                _sweep_soon()
+        except OSError as error:
+            if error.errno not in (errno.EMFILE, errno.ENFILE):
+                raise
+            counters.own.process[FALLBACKS] += 1
+            return [memory.tobytes() for memory in memories]
+        places: list[Place] = []
+        offset = pool.START
+        for memory in memories:
+            size = memory.nbytes
+            if type(memory) is memoryview:
+                region.write(offset, memory)
+            elif self.frozen or (fresh and memory.flags.c_contiguous):
+                region.write(offset, arrays().raw_bytes(memory))
+            else:
+                arrays().copy_into(region.view(offset, size), memory)
+            kept = lend or (self.frozen and self._lends(memory))
+            places.append((self._index(region), offset, size, not kept))
+            offset += size + 63 & ~63
+        return places
+
+
+def adopt(fds: Sequence[int]) -> Attached:
+    """Map the regions of an arriving parcel. A failure is kept for whoever opens the parcel."""
+    if -1 in fds:
+        close_all(fds)
+        return OSError(errno.EMFILE, "too many open files to receive these arrays: raise ulimit -n")
+    attached: list[Region | memoryview] = []
+    for index, fd in enumerate(fds):
+        try:
+            region = Region.adopt(fd)
+        except (OSError, MemoryError) as error:
+            close_all(fds[index + 1 :])
+            return error
+        attached.append(pool.Loan.take(region) if region.kind == POOLED else region)
+    return attached
+
+
+def linger(attached: Attached, pooled_only: bool = False) -> None:
+    """Keep these regions mapped for a moment: the next call is likely to bring the same ones."""
+    if isinstance(attached, Exception):
+        return
+    now = time.monotonic()
+    owners = [a if isinstance(a, Region) else getattr(a.obj, "region", None) for a in attached]
+    regions = [region for region in owners if region and (region.kind == POOLED or not pooled_only)]
+    if any(region not in _lingering for region in regions):
+        total = 0
+        for count, region in enumerate(reversed(list(_lingering))):
+            total += region.size
+            if total > _LINGER_BYTES or count >= 16:
+                _lingering.pop(region, None)
+    for region in regions:
+        _lingering[region] = now
+    _sweep_soon()
+
+
+def unpack(body: bytes, attached: Attached = ()) -> Any:
+    if body[0] == 0x80:  # the opcode that starts a pickle
+        return pickle.loads(body)
+    if isinstance(attached, Exception):
+        raise attached
+    buffers: list[Any] = []
+    for place in marshal.loads(body):
+        if type(place) is bytes:
+            buffers.append(bytearray(place))
+            continue
+        index, offset, size, copy = place
+        source = attached[index]
+        view = source.view(offset, size) if isinstance(source, Region) else source[offset:][:size]
+        buffers.append(bytearray(view) if copy and buffers else view)
+    return pickle.loads(buffers[0], buffers=buffers[1:])
+
+
+def weight(body: bytes, attached: Attached) -> int:
+    """About how many bytes of its own an arrived parcel holds."""
+    if isinstance(attached, Exception):
+        return len(body)
+    return len(body) + sum(len(a) for a in attached if isinstance(a, memoryview))
+
+
+_lingering: dict[Region, float] = {}
+_sweeping = False
+
+
+def _sweep_soon() -> None:
+    global _sweeping
+    if not _sweeping:
+        _sweeping = True
+        reactor.current().later(_LINGER_SECONDS / 2, _sweep)
+
+
+def _sweep() -> None:
+    global _sweeping
+    _sweeping = False
+    for region, seen in list(_lingering.items()):
+        if seen < time.monotonic() - _LINGER_SECONDS:
+            _lingering.pop(region, None)
+    if pool.trim() or _lingering:
+        _sweep_soon()
+
+
+def _after_fork() -> None:
+    global _sweeping
+    _sweeping = False
+    _lingering.clear()
+
+
+os.register_at_fork(after_in_child=_after_fork)

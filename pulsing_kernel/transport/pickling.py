@@ -1,0 +1,169 @@
+"""cloudpickle, taught about arrays, exceptions and classes that come back to where they began."""
+
+import linecache
+import os
+import pickle
+import sys
+import weakref
+from collections.abc import Callable
+from contextvars import ContextVar
+from types import FunctionType, ModuleType, TracebackType
+from typing import Any
+
+import cloudpickle
+from cloudpickle.cloudpickle import _class_setstate
+
+_PLACEHOLDER = bytearray(1)
+_arrays: ModuleType | None = None
+
+# Classes that arriving copies must not overwrite, as cloudpickle would: those defined here, whose
+# methods use the live globals, and an actor's own, which only an upgrade may change.
+_native: "weakref.WeakSet[type]" = weakref.WeakSet()
+_foreign: "weakref.WeakKeyDictionary[type, bool]" = weakref.WeakKeyDictionary()  # True: an actor's
+_journal: ContextVar[list[tuple[type, dict[str, Any]]] | None] = ContextVar("journal", default=None)
+
+
+class Chunks(list[bytes]):
+    """The cheapest file that a pickler can write to."""
+
+    write = list.append
+
+
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Leaves the memory of arrays out of the pickle, and lists it in `deferred`.
+
+    Each entry is a `Span` of shared memory or an ordinary array. `pickle.loads` wants one buffer
+    for each, in order.
+    """
+
+    def __init__(self) -> None:
+        self._chunks = Chunks()
+        self.deferred: list[Any] = []
+        self._placed: dict[int, Any] = {}
+        self._sources: set[str] = set()
+        deferred, placed = self.deferred, self._placed  # a closure over `self` would be a cycle
+
+        def on_buffer(buffer: pickle.PickleBuffer) -> None:
+            key = id(buffer)
+            deferred.append(
+                placed.pop(key) if key in placed else arrays().from_buffer(buffer.raw())
+            )
+
+        super().__init__(self._chunks, 5, on_buffer)
+
+    def dumps(self, value: object) -> bytes:
+        pickle.Pickler.dump(self, value)
+        return b"".join(self._chunks)
+
+    def defer(self, memory: object) -> pickle.PickleBuffer:
+        placeholder = pickle.PickleBuffer(_PLACEHOLDER)
+        self._placed[id(placeholder)] = memory
+        return placeholder
+
+    def reducer_override(self, obj: Any) -> Any:
+        if type(obj) is FunctionType:
+            return self._reduce_function(obj)
+        if isinstance(obj, type):
+            return self._reduce_class(obj)
+        if isinstance(obj, BaseException | TracebackType):
+            from tblib import pickling_support as tb
+
+            is_error = isinstance(obj, BaseException)
+            return tb.pickle_exception(obj) if is_error else tb.pickle_traceback(obj)
+        return self.reduce_array(obj, self.defer)
+
+    @staticmethod
+    def reduce_array(obj: Any, defer: Callable[[Any], object]) -> Any:
+        if isinstance(obj, getattr(sys.modules.get("numpy"), "ndarray", ())):
+            return arrays().reduce_array(obj, defer) or NotImplemented
+        if isinstance(obj, getattr(sys.modules.get("torch"), "Tensor", ())):
+            return arrays().reduce_tensor(obj, defer) or NotImplemented
+        return NotImplemented
+
+    def _reduce_function(self, function: FunctionType) -> Any:
+        if _arrays and function.__globals__ is _arrays.__dict__:
+            return NotImplemented
+        reduced = super().reducer_override(function)
+        filename = function.__code__.co_filename
+        if reduced is NotImplemented or filename in self._sources:
+            return reduced
+        self._sources.add(filename)
+        if not (lines := cell_source(filename)):
+            return reduced
+        return _with_source, (filename, lines, *reduced[:2]), *reduced[2:]
+
+    def _reduce_class(self, cls: type) -> Any:
+        if cls.__module__ != "__main__":
+            decorated = getattr(sys.modules.get(cls.__module__), "__dict__", {}).get(cls.__name__)
+            if getattr(type(decorated), "wraps_class", False) and decorated.__wrapped__ is cls:  # type: ignore[union-attr]
+                return _unwrap, (cls.__module__, cls.__name__)
+        reduced = super().reducer_override(cls)
+        if reduced is NotImplemented or reduced[-1] is not _class_setstate:
+            return reduced
+        if cls not in _foreign:
+            _native.add(cls)
+        return *reduced[:-1], _fill_class
+
+
+def arrays() -> ModuleType:
+    """The array reducers. Importing them imports NumPy, which many programs never need."""
+    global _arrays
+    if _arrays is None:
+        from pulsing_kernel.shm import arrays as module
+
+        _arrays = module
+    return _arrays
+
+
+def cell_source(filename: str) -> list[str] | None:
+    """The lines of a cell, which only this process's line cache has."""
+    entry = linecache.cache.get(filename)
+    if entry and len(entry) == 4 and entry[1] is None:
+        return entry[2]
+    return None
+
+
+def remember_source(filename: str, lines: list[str]) -> None:
+    if filename not in linecache.cache or not os.path.exists(filename):
+        linecache.cache[filename] = sum(map(len, lines)), None, lines, filename
+
+
+def _with_source(filename: str, lines: list[str], make: Callable[..., Any], args: Any) -> Any:
+    remember_source(filename, lines)
+    return make(*args)
+
+
+def _unwrap(module: str, name: str) -> Any:
+    from importlib import import_module
+
+    found = getattr(import_module(module), name)
+    return getattr(found, "__wrapped__", found)
+
+
+def _fill_class(cls: type, state: Any) -> None:
+    journal = _journal.get()
+    if cls in _native or (journal is None and _foreign.get(cls)):
+        return
+    if journal is not None and cls in _foreign:
+        journal.append((cls, {name: vars(cls)[name] for name in state[0] if name in vars(cls)}))
+    _foreign[cls] = journal is not None
+    _class_setstate(cls, state)
+
+
+def install(load: Callable[[], Any]) -> tuple[Any, Callable[[], None]]:
+    """Unpickle an actor's own code. Also returns what undoes the changes to existing classes."""
+    journal: list[tuple[type, dict[str, Any]]] = []
+
+    def undo() -> None:
+        for cls, attributes in reversed(journal):
+            attributes.pop("_abc_impl", None)
+            _class_setstate(cls, (attributes, {}))
+
+    token = _journal.set(journal)
+    try:
+        return load(), undo
+    except BaseException:
+        undo()
+        raise
+    finally:
+        _journal.reset(token)

@@ -1,0 +1,1 @@
+"""The processes that run actors, and the template that they are forked from."""

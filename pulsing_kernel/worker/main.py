@@ -1,0 +1,102 @@
+"""A process that runs one actor."""
+
+import faulthandler
+import gc
+import os
+import socket
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from importlib import invalidate_caches
+from typing import Any
+
+from pulsing_kernel.protocol.frames import STACK_SIGNAL
+from pulsing_kernel.protocol.records import Birth, Surroundings
+from pulsing_kernel.runtime import upgrade
+from pulsing_kernel.runtime.callers import Inbound, SocketCaller
+from pulsing_kernel.runtime.life import Life
+from pulsing_kernel.transport import attachment, parcel, pickling
+from pulsing_kernel.transport.call import Call
+from pulsing_kernel.transport.link import Request
+from pulsing_kernel.worker import linux, output, rich_output
+from pulsing_kernel.worker.engine import MainThread
+
+
+class ProcessLife(Life):
+    is_main = True
+
+    def on_ended(self) -> None:
+        self.actor.engine.wake()
+
+
+def main(link_fd: int) -> None:
+    node = attachment.Attachment(socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, link_fd), "")
+    inbound = Inbound()
+    born: Call[tuple[Life, Surroundings]] = Call()
+    born.source = node.source
+
+    def on_birth(
+        request: Request, key: str, birth: Birth, around: Surroundings, *parcels: tuple[bytes, int]
+    ) -> None:
+        node.key = key
+        code, arguments = (_opener(request, body, count) for body, count in parcels)
+        stored = [code, arguments]  # emptied by the one use, which frees their memory
+
+        def recipe() -> tuple[type, Any, Any]:
+            (cls, (args, kwargs)), _ = pickling.install(lambda: [stored.pop(0)() for _ in "12"])
+            return cls, args, kwargs
+
+        life = ProcessLife(birth, recipe, 1, lambda a: MainThread(a, inbound), lambda: inbound)
+        life.start()
+        born.finish((life, around))
+
+    attachment.handlers["birth"] = on_birth
+    node.on_end.append(lambda: os._exit(1))
+    life, around = born.result()
+    node.source.release()
+    linux.die_with_parent()  # the node speaks only once it is this process's parent
+    linux.set_name(life.actor.name)
+    linux.volunteer_for_oom_kill()
+    _settle_into(around)
+    output.capture(life.actor.id)
+    rich_output.install()
+    faulthandler.enable(2, all_threads=False)
+    faulthandler.register(STACK_SIGNAL, 2)
+    engine = life.actor.engine
+    assert isinstance(engine, MainThread)
+    engine.serve(lambda: life.ended, life.birth["is_async"])
+    _leave(life)
+
+
+def _opener(request: Request, body: bytes, count: int) -> Callable[[], Any]:
+    attached = parcel.adopt([request.fds.pop(0).detach() for _ in range(count)])
+    return lambda: parcel.unpack(body, attached)
+
+
+def _settle_into(around: Surroundings) -> None:
+    """Become what a fresh child of the spawning process would be."""
+    for name in os.environ.keys() - around["env"].keys():
+        del os.environ[name]
+    os.environ.update({k: v for k, v in around["env"].items() if os.environ.get(k) != v})
+    time.tzset()
+    with suppress(OSError):  # the folder or the cores have gone since the spawn
+        os.chdir(around["cwd"])
+    with suppress(OSError):
+        os.sched_setaffinity(0, around["cpus"])
+    os.umask(around["umask"])
+    sys.path[:], sys.argv[:] = around["path"], around["argv"]
+    invalidate_caches()
+    upgrade.mark_loaded()
+    if random := sys.modules.get("numpy.random"):
+        random.seed()
+
+
+def _leave(life: Life) -> None:
+    for caller in list(life.actor.callers):
+        if isinstance(caller, SocketCaller):
+            caller.channel.wait_flushed(0.5)
+    life.actor.instance = life.actor.last_error = None
+    gc.collect()  # closes the actor's files, even if a thread of its own holds up the exit
+    output.release()
+    sys.exit(life.exit_code)

@@ -1,0 +1,166 @@
+"""Real kernels and scripts, and ways to wait for what they do."""
+
+import os
+import re
+import select
+import subprocess
+import sys
+import textwrap
+import time
+from dataclasses import dataclass, field
+
+import psutil
+from jupyter_client import KernelManager
+
+PATIENCE = 30
+
+
+def eventually(condition, timeout=PATIENCE):
+    """The first true value of `condition`, for state that announces no change."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+    return value
+
+
+def wait_for_exit(*pids):
+    for pid in pids:
+        try:
+            pidfd = os.pidfd_open(pid)
+        except ProcessLookupError:
+            continue
+        ended = select.select([pidfd], [], [], PATIENCE)[0]
+        os.close(pidfd)
+        assert ended, f"process {pid} is still running"
+
+
+def family(pid):
+    return [pid, *(child.pid for child in psutil.Process(pid).children(recursive=True))]
+
+
+class Gate:
+    """A FIFO: an actor blocks in `wait` until the test calls `open`."""
+
+    def __init__(self, path):
+        self.path = str(path)
+        os.mkfifo(path)
+
+    def wait(self):
+        with open(self.path) as fifo:
+            fifo.read()
+
+    def reached(self):
+        """Block until someone is waiting. They go on when the returned file is closed."""
+        return open(self.path, "w")
+
+    def open(self):
+        self.reached().close()
+
+
+def run_script(source, folder, prefix=(), **env):
+    """Run a script with no __main__ guard, and return the finished process."""
+    script = folder / "script.py"
+    script.write_text("import pulsing_kernel as pk\n" + textwrap.dedent(source))
+    command = [*prefix, sys.executable, script]
+    done = subprocess.run(
+        command, cwd=folder, env=os.environ | env, capture_output=True, text=True, timeout=100
+    )
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+@dataclass
+class Cell:
+    stdout: str = ""
+    stderr: str = ""
+    result: dict = field(default_factory=dict)  # the MIME bundle of its value
+    displays: list = field(default_factory=list)
+    error: str | None = None  # the exception's name
+    traceback: str = ""
+    messages: int = 0
+
+    @property
+    def text(self):
+        return self.result.get("text/plain")
+
+
+class Kernel:
+    def __init__(self, name, folder, env):
+        self.manager = KernelManager(kernel_name=name)
+        self.manager.start_kernel(cwd=str(folder), env=os.environ | env)
+        self.client = self.manager.client()
+        self.client.start_channels()
+        self.cells = {}
+        self._prepare()
+
+    def _prepare(self):
+        self.client.wait_for_ready(PATIENCE)
+        if self.manager.kernel_name != "pulsing":
+            self.run("%load_ext pulsing_kernel")
+        self.run("import pulsing_kernel as pk")
+
+    @property
+    def pid(self):
+        return self.manager.provisioner.pid
+
+    @property
+    def node_pid(self):
+        return self.value('pk.request("runtime@1", "node_info").result()["pid"]')
+
+    def start(self, code):
+        """Send a cell without waiting for it."""
+        ident = self.client.execute(textwrap.dedent(code).strip("\n"), stop_on_error=False)
+        self.cells[ident] = Cell()
+        return ident
+
+    def finish(self, ident, until=None):
+        """Collect output until the cell is over, or until `until(cell)` is true."""
+        while not (until and until(self.cells[ident])):
+            message = self.client.get_iopub_msg(timeout=PATIENCE * 2)
+            parent = message["parent_header"].get("msg_id")
+            kind, content = message["msg_type"], message["content"]
+            cell = self.cells.setdefault(parent, Cell())
+            cell.messages += 1
+            if kind == "stream":
+                setattr(cell, content["name"], getattr(cell, content["name"]) + content["text"])
+            elif kind == "execute_result":
+                cell.result = content["data"]
+            elif kind == "display_data":
+                cell.displays.append(content["data"])
+            elif kind == "error":
+                cell.error = content["ename"]
+                cell.traceback = re.sub(r"\x1b\[[0-9;]*m", "", "\n".join(content["traceback"]))
+            elif content.get("execution_state") == "idle" and parent == ident and not until:
+                break
+        return self.cells[ident]
+
+    def attempt(self, code):
+        return self.finish(self.start(code))
+
+    def run(self, code):
+        """Run a cell that must succeed."""
+        cell = self.attempt(code)
+        assert cell.error is None, cell.traceback
+        assert "UsageError" not in cell.stderr, cell.stderr
+        return cell
+
+    def value(self, code):
+        """The value of a cell's last expression, which must be a literal."""
+        import ast
+
+        return ast.literal_eval(self.run(code).text or "None")
+
+    def complete(self, code):
+        """Each way that Tab would complete `code`."""
+        reply = self.client.complete(code, reply=True, timeout=PATIENCE)["content"]
+        return [code[: reply["cursor_start"]] + match for match in reply["matches"]]
+
+    def restart(self, now=False):
+        self.manager.restart_kernel(now=now)
+        self._prepare()
+
+    def close(self):
+        self.client.stop_channels()
+        if self.manager.has_kernel:
+            self.manager.shutdown_kernel()
