@@ -8,6 +8,7 @@ import pulsing_kernel as pk
 def own_home(tmp_path_factory, monkeypatch):
     """Keys and Jupyter's files go to a scratch folder, never to the user's own."""
     home = tmp_path_factory.getbasetemp() / "home"
+    home.mkdir(exist_ok=True)
     for name in ("XDG_CONFIG_HOME", "IPYTHONDIR", "JUPYTER_DATA_DIR", "JUPYTER_CONFIG_DIR"):
         monkeypatch.setenv(name, str(home / name.lower()))
 

@@ -16,6 +16,7 @@ from pulsing_kernel.protocol.errors import Code, ServiceError
 from pulsing_kernel.transport import interrupts, keys, reactor
 from pulsing_kernel.transport.call import Call
 
+_EVENTS, _READABLE = int(zmq.EVENTS), int(zmq.POLLIN)
 _LOST: dict[int, tuple[Code, str]] = {
     zmq.EVENT_HANDSHAKE_FAILED_AUTH: (Code.PERMISSION_DENIED, "does not list the key {key}"),
     zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL: (Code.UNAVAILABLE, "hung up: check server_key"),
@@ -23,6 +24,10 @@ _LOST: dict[int, tuple[Code, str]] = {
     zmq.EVENT_CONNECT_RETRIED: (Code.UNAVAILABLE, "does not accept connections"),
     zmq.EVENT_DISCONNECTED: (Code.UNAVAILABLE, "closed the connection"),
 }
+
+
+def _has_message(socket: Any) -> bool:
+    return bool(socket.get(_EVENTS) & _READABLE)
 
 
 class _Line:
@@ -87,7 +92,7 @@ class _Line:
 
     def _read(self) -> None:
         with self._lock:
-            while self.lost is None and self._socket.get(zmq.EVENTS) & zmq.POLLIN:
+            while self.lost is None and _has_message(self._socket):
                 frames = self._socket.recv_multipart()
                 if len(frames) == 1 and self._legacy:
                     call, open, _ = self._legacy.popleft()
@@ -99,7 +104,7 @@ class _Line:
 
     def _read_events(self) -> None:
         with self._lock:
-            if self.lost is None and self._monitor.get(zmq.EVENTS) & zmq.POLLIN:
+            if self.lost is None and _has_message(self._monitor):
                 code, text = _LOST[parse_monitor_message(self._monitor.recv_multipart())["event"]]
                 self._read()
                 self.close(ServiceError(code, f"{self._address} {text.format(key=self._key)}"))

@@ -1,5 +1,6 @@
 """The `%pulsing` and `%%pulsing` magics: parsing, errors and completion for every subcommand."""
 
+import pkgutil
 import shlex
 from importlib import import_module
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 from IPython.core.error import UsageError
 from IPython.core.magic import no_var_expand
 
-from pulsing_kernel.jupyter.commands import CELL, LINE, MODULES, Command
+from pulsing_kernel.jupyter import commands as subcommands
+from pulsing_kernel.jupyter.commands import CELL, LINE, Command
 from pulsing_kernel.protocol.errors import ServiceError, nearest
 
 
@@ -24,8 +26,8 @@ def register(shell: Any) -> None:
 
 
 def commands(is_cell: bool) -> dict[str, Command]:
-    for module in MODULES:  # on first use, so that they do not delay the kernel's start
-        import_module(f"pulsing_kernel.jupyter.commands.{module}")
+    for module in pkgutil.iter_modules(subcommands.__path__):  # not at the kernel's start
+        import_module(f"{subcommands.__name__}.{module.name}")
     return CELL if is_cell else LINE
 
 

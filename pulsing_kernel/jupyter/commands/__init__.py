@@ -1,11 +1,12 @@
-"""The subcommands of the magics. Each declares its usage once, for parsing, help and Tab."""
+"""The subcommands of the magics. Each declares its usage once, for parsing, help and Tab.
+
+Every module in this package is imported on first use, which registers its commands.
+"""
 
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-MODULES = ["node", "actors", "remote"]  # of this package; importing one registers its commands
 
 
 class Command(NamedTuple):

@@ -70,7 +70,7 @@ def examine(shell: Any) -> Table:
 @command("%pulsing help")
 def usage(shell: Any) -> Table:
     """This list."""
-    everything = *LINE.values(), *CELL.values()
+    everything = [table[name] for table in (LINE, CELL) for name in sorted(table)]
     return Table(
         ({"magic": c.usage, "does": c.function.__doc__} for c in everything), ("magic", "does")
     )
