@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any, overload
 
 from pulsing_kernel.client import options as checks
 from pulsing_kernel.client import session
-from pulsing_kernel.client.actors import resolve
-from pulsing_kernel.client.handle import Handle, route_of
+from pulsing_kernel.client.actors import resolve, upgrade
+from pulsing_kernel.client.handle import Handle, handle_for, route_of
 from pulsing_kernel.client.spawning import Blueprint, ClassFacts
 from pulsing_kernel.protocol.errors import Code, ServiceError
 from pulsing_kernel.protocol.records import Options
-from pulsing_kernel.transport import attachment, threads
+from pulsing_kernel.transport import attachment, failures, threads
 from pulsing_kernel.transport.link import Request
 
 if TYPE_CHECKING:
@@ -128,21 +128,24 @@ def remote(cls: Any = None, /, **options: Any) -> Any:
     return made
 
 
-def _create(request: Request, kind: str, name: str | None, args: Any, kwargs: Any) -> None:
-    """Spawn a registered class for a caller of actors@1."""
+def _create(kind: str, name: str | None, args: Any, kwargs: Any) -> str:
+    named = {} if name is None else {"name": name}
+    handle = session.registered[kind].spawn(*args, **kwargs | named)
+    route_of(handle).pin()
+    return route_of(handle).id
 
-    def create() -> None:
+
+def _for_the_node(function: Callable[..., object]) -> Callable[..., None]:
+    """Do for a caller of actors@1 what needs code, which the node does not have."""
+
+    def run(request: Request, *args: object) -> None:
         try:
-            named = {} if name is None else {"name": name}
-            route = route_of(handle := session.registered[kind].spawn(*args, **kwargs | named))
-            route.pin()
-            del handle
+            request.answer(function(*args))
         except Exception as error:
-            request.refuse(ServiceError(Code.INVALID_ARGUMENT, str(error)))
-        else:
-            request.answer(route.id)
+            request.refuse(ServiceError(Code.INVALID_ARGUMENT, failures.summary(error)))
 
-    threads.workers.submit(create)
+    return lambda *args: threads.workers.submit(lambda: run(*args))
 
 
-attachment.handlers["create"] = _create
+attachment.handlers["create"] = _for_the_node(_create)
+attachment.handlers["upgrade"] = _for_the_node(lambda identity: upgrade(handle_for(identity)))

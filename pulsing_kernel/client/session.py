@@ -181,7 +181,7 @@ def _join(key: str) -> Attachment:
 
 def worth_preloading() -> list[str]:
     """Modules that this process uses, that are slow to import, and that are safe to fork."""
-    return [name for name in ("numpy",) if name in sys.modules]
+    return [name for name in ("asyncio", "numpy") if name in sys.modules]
 
 
 def _on_output(request: Request, batch: list[tuple[str, int, str, str]]) -> None:

@@ -23,6 +23,8 @@ from pulsing_kernel.transport.pickling import Pickler
 
 T = TypeVar("T")
 
+_MOST_DESCRIBED = 8
+
 
 def zeros(shape: int | tuple[int, ...], dtype: Any = float) -> Array:
     """A new shared array of zeros. Raises MemoryError if the machine could not hold it."""
@@ -35,7 +37,9 @@ def zeros(shape: int | tuple[int, ...], dtype: Any = float) -> Array:
     region, offset = slabs.allocate(size, readonly=False)
     if size > slabs.LARGEST_ENTRY:  # take the pages now, so that the next check counts them
         os.posix_fallocate(region.fd, offset, size)
-    return np.ndarray(dimensions, dtype, region.view(offset, size))
+    array: Array = np.ndarray(dimensions, dtype, region.view(offset, size))
+    _announce(region, array)
+    return array
 
 
 def empty(shape: int | tuple[int, ...], dtype: Any = float) -> Array:
@@ -105,7 +109,16 @@ def _place(memory: Span | Array, readonly: bool) -> memoryview:
         region.write(offset, arrays.raw_bytes(memory))
     else:
         arrays.copy_into(region.view(offset, memory.nbytes), memory)
+    _announce(region, memory)
     return region.view(offset, memory.nbytes)
+
+
+def _announce(region: Region, array: Array) -> None:
+    """Let the node show what is in a region. Of a slab, the first few arrays do."""
+    if region.described < _MOST_DESCRIBED:
+        region.described += 1
+        (node := session.node()).report_regions()
+        node.tell("array", region.id, *arrays.shape_and_type(array))
 
 
 def is_shared(value: object) -> bool:

@@ -83,6 +83,7 @@ def regions(node: System) -> Table:
     names[owner["pid"]] = owner["kind"]
     columns: Columns = (
         *(number("region", show=str), number("bytes", "size", size)),
+        Column("arrays", show=lambda arrays: _joined(f"{a['dtype']}{a['shape']}" for a in arrays)),
         Column("names", "published as", lambda n: _joined(f"{k} (#{g})" for k, g in n.items())),
         Column("holders", "held by", lambda pids: _joined(names.get(pid, pid) for pid in pids)),
     )

@@ -16,6 +16,12 @@ class ActorTypes:
     def forget(self, peer: Peer) -> None:
         self.names = {name: holder for name, holder in self.names.items() if holder is not peer}
 
+    async def upgrade(self, record: Record) -> None:
+        holder = self.names.get(record.spawn["identity"]["type"], record.parent)
+        if not holder.alive:
+            raise ServiceError(Code.UNAVAILABLE, "no process has the actor's class: run its cell")
+        await holder.ask("upgrade", record.spawn["identity"])
+
     async def spawn(self, request: SpawnActor) -> Record:
         kind, name = request.actor_type, request.name
         if name and name.startswith("system/"):

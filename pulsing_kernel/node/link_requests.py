@@ -39,6 +39,10 @@ class LinkRequests:
     def regions(self, peer: Peer, request: Request, changes: list[tuple[int, int | None]]) -> None:
         self._host.memory.report(peer, changes)
 
+    def array(self, peer: Peer, request: Request, region_id: int, *array: Any) -> None:
+        if region := self._host.memory.regions.get(region_id):
+            region.arrays.append(array)
+
     def map(self, peer: Peer, request: Request, descriptor: str) -> None:
         """Trade a descriptor for its regions. From then on the process itself holds them."""
         bundle = self._host.memory.use(descriptor, peer.pid).bundle

@@ -22,6 +22,7 @@ class Region:
     size: int
     holders: set[Peer] = field(default_factory=set)  # processes that have it mapped
     pins: int = 0  # names and descriptors
+    arrays: list[tuple[list[int], str]] = field(default_factory=list)  # shapes and dtypes, to show
     fd: Descriptor | None = None
 
 

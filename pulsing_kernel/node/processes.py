@@ -81,9 +81,9 @@ class Processes:
 
     def _drop(self, template: Template) -> None:
         del self._templates[template.key]
-        template.socket.close()
         if template.pid in linux.children(os.getpid()):
             _kill(template.pid)
+        template.socket.close()  # which ends its spare
 
     def _reap(self) -> None:
         with suppress(ChildProcessError):

@@ -153,6 +153,7 @@ ACTORS = _exposed(
         ),
         _operate("stop", "Stop an actor.", schema=StopActor, while_draining=True, **_slow),
         _operate("restart", "Run an actor's `__init__` afresh.", schema=StopActor, **_slow),
+        _own("upgrade", "Give an actor the owner's latest class.", schema=ByName, **_slow),
         _operate("stop_all", "Stop every actor in turn.", schema=Grace, returns_handle=True),
     ),
 )

@@ -108,6 +108,11 @@ def from_buffer(buffer: Any) -> Span | Array:
     return shared[0] if shared else array
 
 
+def shape_and_type(array: Array) -> tuple[list[int], str]:
+    """Of a deferred array, or of the tensor whose bytes it holds."""
+    return (array.dtype.metadata or {}).get("tensor") or (list(array.shape), str(array.dtype))
+
+
 def raw_bytes(array: Array) -> memoryview:
     """The elements in C order. Copies only if they are not laid out that way."""
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
@@ -138,8 +143,9 @@ def reduce_tensor(tensor: Any, defer: Defer) -> Reduced | None:
     if shared := tensor_span(data):
         memory, strides = defer(shared[0]), data.stride()
     else:
-        flat = data.cpu().contiguous().as_strided((data.numel(),), (1,))
-        memory, strides = defer(flat.view(torch.uint8).numpy()), None
+        flat = data.cpu().contiguous().as_strided((data.numel(),), (1,)).view(torch.uint8).numpy()
+        stand_in = np.dtype("u1", metadata={"tensor": (list(data.shape), str(data.dtype))})
+        memory, strides = defer(flat.view(stand_in)), None
     layout = data.dtype, tuple(data.shape), strides, None if data.is_cpu else str(data.device)
     role = type(tensor) is not torch.Tensor, tensor.requires_grad, tensor.__dict__
     return rebuild_tensor, (memory, *layout, *role)

@@ -43,6 +43,7 @@ class Region:
     address = 0
     fd = -1
     shared = False
+    described = 0  # arrays in it whose shape the node has been told
 
     def __init__(self, fd: int, kind: str) -> None:
         self.fd = fd

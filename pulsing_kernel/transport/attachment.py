@@ -63,7 +63,7 @@ class Attachment:
                 call.finish(answer, open=lambda value: open(value, fds))
 
         interrupts.guard()
-        self._report_regions()
+        self.report_regions()
         self.source.claim()
         self.link.ask(then, operation, *args, attached=attached)
         return call
@@ -77,10 +77,10 @@ class Attachment:
         self._unreported.append((region_id, size))
         if not self._report_due:
             self._report_due = True
-            reactor.current().soon(self._report_regions)
+            reactor.current().soon(self.report_regions)
 
     @interrupts.protected
-    def _report_regions(self) -> None:
+    def report_regions(self) -> None:
         if self._unreported:
             with self.link.channel.writing:  # two threads must not reorder their reports
                 self._report_due = False

@@ -12,7 +12,8 @@ def launch(module: str, args: Sequence[object], fd: int, env: Mapping[str, str])
 
     The working folder is left off its path, so that a user's `queue.py` cannot shadow Python's.
     """
-    code = f"import sys; sys.path.append({_ROOT!r}); from {module} import main; main(*{args!r})"
+    this_copy = f"import sys; sys.path.insert(0, {_ROOT!r}); import pulsing_kernel; del sys.path[0]"
+    code = f"{this_copy}; from {module} import main; main(*{args!r})"
     spare = os.dup(fd) if fd == 3 else None  # dup2 onto itself would keep close-on-exec
     actions: list[tuple[object, ...]] = [
         (os.POSIX_SPAWN_DUP2, spare or fd, 3),

@@ -55,7 +55,6 @@ def main(link_fd: int) -> None:
     node.on_end.append(lambda: os._exit(1))
     life, around = born.result()
     node.source.release()
-    linux.die_with_parent()  # the node speaks only once it is this process's parent
     linux.set_name(life.actor.name)
     linux.volunteer_for_oom_kill()
     _settle_into(around)

@@ -1,7 +1,8 @@
-"""A small single-threaded process that has imported what workers need, and forks them on request.
+"""A small single-threaded process that has imported what workers need, and forks them.
 
-It forks twice, so that each worker becomes a child of the node, which is a subreaper. A template
-can then be dropped, or killed, and no worker notices.
+It keeps one *spare* forked ahead, which takes the node's next request and becomes that worker.
+Each is forked twice, so that it is a child of the node, which is a subreaper. A template can then
+be dropped, or killed, and no worker notices.
 """
 
 import gc
@@ -9,6 +10,7 @@ import marshal
 import os
 import signal
 import socket
+from contextlib import suppress
 from importlib import import_module
 
 from pulsing_kernel.worker import linux
@@ -21,55 +23,64 @@ def main(entry: str, preload: list[str]) -> None:
     linux.die_with_parent()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     worker = import_module(entry)
-    for name in preload:
-        import_module(name)
     requests = socket.socket(fileno=REQUESTS_FD)
     requests.set_inheritable(False)
-    gc.freeze()  # collections in a worker would otherwise copy every page that holds an object
     while True:
-        message, fds, _, _ = socket.recv_fds(requests, 4096, 3, socket.MSG_CMSG_CLOEXEC)
-        if not message:
-            os._exit(0)
-        for name in marshal.loads(message):
-            try:
+        for name in preload:
+            with suppress(Exception):  # the worker's own import will report it
                 import_module(name)
-            except Exception:  # the worker's own import will report it
-                continue
-            gc.freeze()
-        pid = _fork_orphan()
-        if pid == 0:
-            requests.close()
-            link, stdout, stderr = fds
-            os.setsid()
-            for fd, standard in ((stdout, 1), (stderr, 2)):
-                os.dup2(fd, standard)
-                os.close(fd)
-            os.set_inheritable(link, False)
-            worker.main(link)
-            return
-        for fd in fds:
-            os.close(fd)
-        requests.send(marshal.dumps(pid))
+        gc.freeze()  # collections in a worker would otherwise copy every page that holds an object
+        ours, spares = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        if (failure := _fork_orphan()) is None:
+            ours.close()
+            return worker.main(_become_worker(requests, spares))  # type: ignore[no-any-return]
+        spares.close()
+        with ours, suppress(OSError, EOFError):  # the spare was killed
+            if failure:
+                for fd in _next_request(requests)[1]:
+                    os.close(fd)
+                requests.send(marshal.dumps(-failure))
+            else:
+                ours.send(b"adopted")
+                preload = marshal.loads(ours.recv(4096))
 
 
-def _fork_orphan() -> int:
-    """0 in the new process. In the template, its pid once it is the node's child, or -errno."""
-    reading, writing = os.pipe()
+def _fork_orphan() -> int | None:
+    """None in the new process. In the template, 0 once that is the node's child, or an errno."""
     try:
-        if (middle := os.fork()) == 0:
-            try:
-                pid = os.fork()
-            except OSError as error:
-                pid = -(error.errno or 1)
-            if pid == 0:
-                return 0
-            os.write(writing, marshal.dumps(pid))
-            os._exit(0)
-        os.waitpid(middle, 0)
-        os.set_blocking(reading, False)
-        return int(marshal.loads(os.read(reading, 64)))
+        middle = os.fork()
     except OSError as error:
-        return -(error.errno or 1)
-    finally:
-        os.close(reading)
-        os.close(writing)
+        return error.errno or 1
+    if middle:
+        return abs(os.waitstatus_to_exitcode(os.waitpid(middle, 0)[1]))
+    try:
+        if os.fork():
+            os._exit(0)
+    except OSError as error:
+        os._exit(error.errno or 1)
+    return None
+
+
+def _next_request(requests: socket.socket) -> tuple[bytes, list[int]]:
+    """Modules that later workers should find imported; and a link, stdout and stderr."""
+    message, fds, _, _ = socket.recv_fds(requests, 4096, 3)
+    if not message:  # the node has dropped this template
+        os._exit(0)
+    return message, fds
+
+
+def _become_worker(requests: socket.socket, template: socket.socket) -> int:
+    os.setsid()
+    with requests, template:
+        if not template.recv(16):
+            os._exit(1)
+        linux.die_with_parent()
+        message, (link, stdout, stderr) = _next_request(requests)
+        requests.send(marshal.dumps(os.getpid()))
+        with suppress(OSError):  # the template was killed
+            template.send(message)
+    for fd, standard in ((stdout, 1), (stderr, 2)):
+        os.dup2(fd, standard)
+        os.close(fd)
+    os.set_inheritable(link, False)
+    return link

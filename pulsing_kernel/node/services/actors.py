@@ -62,6 +62,11 @@ class Actors(CoreService):
         await self.actors.restart(record, body.timeout_secs)
         return record.describe()
 
+    async def on_upgrade(self, body: core.ByName, context: Context) -> Json:
+        record = self.actors.registry.find(body.name)
+        await self.types.upgrade(record)
+        return record.describe()
+
     def on_stop_all(self, body: core.Grace, context: Context) -> LongWork:
         records = self.actors.registry.visible()
 

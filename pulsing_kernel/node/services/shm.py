@@ -46,6 +46,7 @@ class Shm(CoreService):
             region.id: {
                 "region": region.id,
                 "bytes": region.size,
+                "arrays": [{"shape": shape, "dtype": dtype} for shape, dtype in region.arrays],
                 "names": {},
                 "holders": sorted(peer.pid for peer in region.holders),
                 "descriptors": 0,

@@ -1,0 +1,93 @@
+"""Measures one framework in a fresh process, and prints its figures as one line of JSON."""
+
+import asyncio
+import json
+import statistics
+import sys
+import time
+from functools import partial
+
+from benchmarks.frameworks import FRAMEWORKS
+
+clock = time.perf_counter
+BATCH = 2000
+
+
+async def median_seconds(step, budget=0.4, least=5):
+    """The median time of `step`, which may be async, repeated for about `budget` seconds."""
+    times, end = [], clock() + budget
+    while len(times) < least or clock() < end:
+        start = clock()
+        if hasattr(pending := step(), "__await__"):
+            await pending
+        times.append(clock() - start)
+    return statistics.median(times)
+
+
+def total_pss():
+    import psutil
+
+    family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    return sum(p.memory_full_info().pss for p in family if p.status() != psutil.STATUS_ZOMBIE)
+
+
+async def measure(name, starting=True):
+    start = clock()
+    framework = FRAMEWORKS[name]()
+    await framework.start()
+    ways = [way for way in (framework.wait, framework.send) if way]
+
+    async def ask(actor, method, value):
+        answer = ways[0](actor, method, value)
+        return await answer if hasattr(answer, "__await__") else answer
+
+    actor = await framework.spawn()
+    assert await ask(actor, "echo", 1) == 1
+    figures = {"start": clock() - start, "memory": total_pss()} if starting else {}
+    await asyncio.sleep(1)  # some go on starting in the background
+
+    calls = {way: await median_seconds(partial(way, actor, "echo", 1)) for way in ways}
+    figures["blocking"], figures["awaited"] = calls.get(framework.wait), calls.get(framework.send)
+    figures["call"] = min(calls.values())
+    ways.sort(key=calls.get)  # each goes on in its faster way
+    for figure, batch in (("pipelined", framework.pipeline), ("stream", framework.stream)):
+        if batch:
+            figures[figure] = await median_seconds(partial(batch, actor, BATCH), least=2) / BATCH
+    if framework.spawns_processes:
+        spawns = []
+        for _ in range(7):
+            start = clock()
+            await ask(new := await framework.spawn(), "echo", 1)
+            spawns.append(clock() - start)
+            await framework.end(new)
+        figures["spawn"] = statistics.median(spawns)
+    if framework.pipeline:
+        figures |= await measure_arrays(framework, actor, ask)
+    await framework.stop()
+    return figures
+
+
+async def measure_arrays(framework, actor, ask):
+    import numpy as np
+
+    figures = {}
+    await ask(actor, "read", np.ones(1))  # so that no first call includes importing NumPy
+    await asyncio.sleep(0.3)
+    for megabytes in (1, 100):
+        array = np.random.default_rng(0).random(megabytes * 125_000)
+        start = clock()
+        assert await ask(actor, "read", array) == array[len(array) // 2]
+        figures[f"first {megabytes}"] = clock() - start
+        for method in ("read", "write"):
+            figures[f"{method} {megabytes}"] = await median_seconds(
+                partial(ask, actor, method, array)
+            )
+    if framework.share:
+        figures["shared"] = await median_seconds(
+            partial(ask, actor, "read", framework.share(array))
+        )
+    return figures
+
+
+if __name__ == "__main__":
+    print("\nfigures " + json.dumps(asyncio.run(measure(sys.argv[1]))), flush=True)
