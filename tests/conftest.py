@@ -46,3 +46,8 @@ def start_kernel(tmp_path):
 @pytest.fixture
 def kernel(start_kernel):
     return start_kernel()
+
+
+@pytest.fixture(params=["process", "kernel"])
+def placement(request, node):
+    return request.param

@@ -187,14 +187,11 @@ def test_blocking_awaiting_and_gathering_mix_in_one_cell(any_kernel):
     any_kernel.run(COUNTER)
     assert any_kernel.value("""
         import asyncio
-        [counter.add().result(), await counter.add(), await asyncio.gather(counter.add(), counter.add()),
+        [counter.add().result(), await counter.add(),
+         await asyncio.gather(counter.add(), counter.add()),
          pk.gather([counter.add()]).result(), await pk.gather([counter.add()])]
     """) == [1, 2, [3, 4], [5], [6]]
-    assert not kernel_loop_is_patched(any_kernel)
-
-
-def kernel_loop_is_patched(kernel):
-    return kernel.value("hasattr(asyncio, '_nest_patched')")
+    assert not any_kernel.value("hasattr(asyncio, '_nest_patched')")
 
 
 def test_a_traceback_shows_the_lines_that_ran(kernel):
@@ -252,7 +249,8 @@ def test_displays_and_figures_appear_in_the_calling_cell(kernel):
 
 def test_an_edited_module_reaches_new_actors_and_upgraded_ones(kernel, tmp_path):
     source = "import pulsing_kernel as pk\nfrom rates import RATE\n"
-    source += "@pk.remote\nclass Bank:\n    n = 0\n    def rate(self): self.n += 1; return RATE(), self.n\n"
+    source += "@pk.remote\nclass Bank:\n    n = 0\n"
+    source += "    def rate(self): self.n += 1; return RATE(), self.n\n"
     (tmp_path / "bank.py").write_text(source)
     (tmp_path / "rates.py").write_text("def RATE(): return 1\n")
     kernel.run("%load_ext autoreload\n%autoreload 2\nimport bank\nold = bank.Bank.spawn()")

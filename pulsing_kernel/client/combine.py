@@ -2,7 +2,8 @@
 
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from pulsing_kernel.transport.call import Call, Raised
@@ -13,27 +14,27 @@ T = TypeVar("T")
 class _Several(Call[T]):
     """A call that depends on others, and cancels them when it is cancelled."""
 
-    def __init__(self, calls: Callable[[], Iterable[Call[Any]]], label: str) -> None:
+    def __init__(self, calls: Iterable[Call[Any]], label: str) -> None:
         self._calls = calls
         self.label = label
 
     def hurry(self) -> None:
-        for call in self._calls():
+        for call in list(self._calls):
             call.hurry()
 
     def waits_for(self) -> list[str]:
-        return list({actor for call in self._calls() for actor in call.waits_for()})
+        return list({actor for call in list(self._calls) for actor in call.waits_for()})
 
     def withdraw(self) -> None:
         # Newest first, so that a queued call cannot start when the one before it is interrupted.
-        for call in reversed(list(self._calls())):
+        for call in reversed(list(self._calls)):
             call.cancel()
 
 
 class _Gathered(_Several[list[Any]]):
     def __init__(self, calls: list[Call[Any]], return_exceptions: bool) -> None:
         self._waiting = deque(calls)
-        super().__init__(lambda: list(self._waiting), f"gather of {len(calls):,}")
+        super().__init__(self._waiting, f"gather of {len(calls):,}")
         self._all = calls
         self._lenient = return_exceptions
         self._left = len(calls) + 1
@@ -41,7 +42,7 @@ class _Gathered(_Several[list[Any]]):
             if call.finished and not call.failed:
                 self._left -= 1
             else:
-                call.watch(lambda call=call: self._count(call), urgent=False)  # type: ignore[misc]
+                call.watch(partial(self._count, call), urgent=False)
         self._count(None)
 
     def attend(self, patience: float) -> None:
@@ -65,15 +66,9 @@ class _Gathered(_Several[list[Any]]):
     def _results(self, calls: list[Call[Any]]) -> Any:
         results = []
         for call in calls:
-            try:
-                results.append(call.result())
-            except KeyboardInterrupt:
-                raise
-            except BaseException:
-                error = call.exception()
-                if not self._lenient and error is not None:
-                    return Raised(error)
-                results.append(error)
+            if (error := call.exception()) is not None and not self._lenient:
+                return Raised(error)
+            results.append(call.result() if error is None else error)
         return results
 
 
@@ -90,17 +85,17 @@ class Arrivals(Generic[T]):
     """Calls in the order that they finish."""
 
     def __init__(self) -> None:
-        self.waiting: set[Call[T]] = set()
+        self.waiting: dict[Call[T], None] = {}  # in the order that they were sent
         self.finished: deque[Call[T]] = deque()
         self._signal: Call[None] | None = None
 
     def add(self, call: Call[T]) -> None:
-        self.waiting.add(call)
+        self.waiting[call] = None
         call.watch(lambda: self._arrive(call))
 
     def next(self) -> Call[None]:
         """Finishes once `finished` is not empty."""
-        signal = self._signal = _Several[None](lambda: list(self.waiting), "the next call")
+        signal = self._signal = _Several[None](self.waiting, "the next call")
         signal.hurry = lambda: None  # type: ignore[method-assign]
         if self.finished:
             signal.finish()
@@ -108,7 +103,7 @@ class Arrivals(Generic[T]):
 
     def _arrive(self, call: Call[T]) -> None:
         self.finished.append(call)
-        self.waiting.discard(call)
+        del self.waiting[call]
         if self._signal is not None:
             self._signal.finish()
 

@@ -72,6 +72,8 @@ class Handle:
 
     def __getattr__(self, name: str) -> Method:
         route = self._claim.route
+        if name not in route.identity["methods"] and not name.startswith("_"):
+            route.refresh()
         if name not in route.identity["methods"]:
             guess = "" if name.startswith("_") else nearest(name, list(route.identity["methods"]))
             raise AttributeError(

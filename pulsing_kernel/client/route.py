@@ -70,6 +70,13 @@ class Route:
             self.ends_with_handle = False
             session.node().tell("pin", self.id)
 
+    def refresh(self) -> None:
+        """Catch up with an upgrade that another process may have made."""
+        if (node := attachment.current) is not None and self.obituary is None:
+            asked = node.request("identify", self.id)
+            if asked.exception() is None and self.cls is None:
+                self.learn(asked.result())
+
     def learn(self, identity: Identity) -> None:
         """The actor has been upgraded."""
         self.identity = identity

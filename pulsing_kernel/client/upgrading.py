@@ -56,7 +56,7 @@ def outdated() -> dict[Route, str]:
         return digests.get(cls) or digests.setdefault(cls, fingerprint.of_code(cls))
 
     found = {}
-    for route in list(routes.values()):
+    for route in {route.name: route for route in list(routes.values())}.values():  # the newest
         if route.cls is None or (latest := latest_class(route)) is None:
             continue
         # An actor in this process has no copy: it sees redefined helpers at once.
@@ -85,7 +85,7 @@ def send_upgrade(route: Route, cls: type, code: Code | None = None) -> Call[Any]
 
     def apply(sent: Call[Any]) -> None:
         if (error := sent.exception()) is None:
-            session.node().tell("upgraded", *details, attached=regions)
+            session.node().request("upgraded", *details, attached=regions).exception()
             route.cls, route.code_digest = cls, code.digest if code else None
             route.learn(identity)
         applied.finish(error=error)

@@ -108,7 +108,7 @@ class LinkRequests:
         request.answer(record.spawn["identity"])
 
     def identify(self, peer: Peer, request: Request, actor_id: str) -> None:
-        """An actor asks for its own handle, which does not keep it alive."""
+        """Unlike `resolve`, this does not keep the actor alive."""
         request.answer(self._host.registry.find(actor_id).spawn["identity"])
 
     def kept(self, peer: Peer, request: Request, name: str) -> None:
@@ -137,6 +137,7 @@ class LinkRequests:
                 for other in record.known_to - {peer}:
                     other.tell("identity", identity)
             record.upgrade(identity, request.fds, *code)
+        request.answer()
 
     # Processes in which actors live.
 

@@ -108,6 +108,14 @@ def from_buffer(buffer: Any) -> Span | Array:
     return shared[0] if shared else array
 
 
+def is_shared_arrow_column(value: Any) -> bool:
+    """pandas copies the chunks of such a column, a string column say, when it pickles one."""
+    if not hasattr(type(value), "__arrow_array__") or "_pa_array" not in getattr(value, "__dict__", ()):
+        return False
+    buffers = [buffer for chunk in value._pa_array.chunks for buffer in chunk.buffers() if buffer]
+    return any(regions.containing(buffer.address) for buffer in buffers)
+
+
 def shape_and_type(array: Array) -> tuple[list[int], str]:
     """Of a deferred array, or of the tensor whose bytes it holds."""
     return (array.dtype.metadata or {}).get("tensor") or (list(array.shape), str(array.dtype))

@@ -57,6 +57,14 @@ class Call(Generic[T]):
 
         A timeout raises TimeoutError and leaves the call running. An interrupt cancels it.
         """
+        if (error := self.exception(timeout)) is not None:
+            __tracebackhide__ = True
+            # Each raise adds the caller's frames, which a later one must not show again.
+            raise error.with_traceback(self.__dict__.setdefault("_frames", error.__traceback__))
+        return self._value  # type: ignore[no-any-return]
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        """Block like `result`, and return the call's exception or None."""
         if not self.finished:
             try:
                 self.attend(PATIENCE if timeout is None or timeout > PATIENCE else timeout)
@@ -67,18 +75,6 @@ class Call(Generic[T]):
                 raise
         if self._open is not None:
             self._unpack()
-        if self._error is not None:
-            __tracebackhide__ = True
-            raise self._error
-        return self._value  # type: ignore[no-any-return]
-
-    def exception(self, timeout: float | None = None) -> BaseException | None:
-        """Block like `result`, and return the call's exception or None."""
-        try:
-            self.result(timeout)
-        except BaseException as error:
-            if error is not self._error:
-                raise
         return self._error
 
     def done(self) -> bool:

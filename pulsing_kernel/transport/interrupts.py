@@ -37,6 +37,8 @@ def may_raise(frame: FrameType | None) -> bool:
     while frame is not None:
         if (mark := _marks.get(frame.f_code)) is not None:
             return mark
+        if frame.f_code.co_name == "__del__":  # Python would swallow it there
+            return False
         frame = frame.f_back
     return True
 

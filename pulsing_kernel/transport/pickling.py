@@ -1,13 +1,15 @@
 """cloudpickle, taught about arrays, exceptions and classes that come back to where they began."""
 
+import copyreg
 import linecache
+import marshal
 import os
 import pickle
 import sys
 import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
-from types import FunctionType, ModuleType, TracebackType
+from types import CodeType, FunctionType, ModuleType, TracebackType
 from typing import Any
 
 import cloudpickle
@@ -40,7 +42,6 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._chunks = Chunks()
         self.deferred: list[Any] = []
         self._placed: dict[int, Any] = {}
-        self._sources: set[str] = set()
         deferred, placed = self.deferred, self._placed  # a closure over `self` would be a cycle
 
         def on_buffer(buffer: pickle.PickleBuffer) -> None:
@@ -62,9 +63,14 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, obj: Any) -> Any:
         if type(obj) is FunctionType:
-            return self._reduce_function(obj)
+            is_own = obj.__globals__ is globals() or (_arrays and obj.__globals__ is vars(_arrays))
+            return NotImplemented if is_own else super().reducer_override(obj)
+        if type(obj) is CodeType:  # cloudpickle would drop its file name, which tracebacks need
+            return _load_code, (marshal.dumps(obj), cell_source(obj.co_filename))
         if isinstance(obj, type):
             return self._reduce_class(obj)
+        if "pyarrow" in sys.modules and arrays().is_shared_arrow_column(obj):
+            return copyreg.__newobj__, (type(obj),), vars(obj).copy()  # type: ignore[attr-defined]
         if isinstance(obj, BaseException | TracebackType):
             from tblib import pickling_support as tb
 
@@ -79,18 +85,6 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(obj, getattr(sys.modules.get("torch"), "Tensor", ())):
             return arrays().reduce_tensor(obj, defer) or NotImplemented
         return NotImplemented
-
-    def _reduce_function(self, function: FunctionType) -> Any:
-        if _arrays and function.__globals__ is _arrays.__dict__:
-            return NotImplemented
-        reduced = super().reducer_override(function)
-        filename = function.__code__.co_filename
-        if reduced is NotImplemented or filename in self._sources:
-            return reduced
-        self._sources.add(filename)
-        if not (lines := cell_source(filename)):
-            return reduced
-        return _with_source, (filename, lines, *reduced[:2]), *reduced[2:]
 
     def _reduce_class(self, cls: type) -> Any:
         if cls.__module__ != "__main__":
@@ -128,9 +122,11 @@ def remember_source(filename: str, lines: list[str]) -> None:
         linecache.cache[filename] = sum(map(len, lines)), None, lines, filename
 
 
-def _with_source(filename: str, lines: list[str], make: Callable[..., Any], args: Any) -> Any:
-    remember_source(filename, lines)
-    return make(*args)
+def _load_code(data: bytes, lines: list[str] | None) -> CodeType:
+    code: CodeType = marshal.loads(data)
+    if lines:
+        remember_source(code.co_filename, lines)
+    return code
 
 
 def _unwrap(module: str, name: str) -> Any:

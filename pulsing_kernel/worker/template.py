@@ -8,6 +8,7 @@ be dropped, or killed, and no worker notices.
 import gc
 import marshal
 import os
+import select
 import signal
 import socket
 from contextlib import suppress
@@ -16,6 +17,7 @@ from importlib import import_module
 from pulsing_kernel.worker import linux
 
 REQUESTS_FD = 3
+_REST_SECONDS = 0.005  # leaves the cores to a new worker, unless another is wanted
 
 
 def main(entry: str, preload: list[str]) -> None:
@@ -43,6 +45,7 @@ def main(entry: str, preload: list[str]) -> None:
             else:
                 ours.send(b"adopted")
                 preload = marshal.loads(ours.recv(4096))
+        select.select([requests], [], [], _REST_SECONDS)
 
 
 def _fork_orphan() -> int | None:
