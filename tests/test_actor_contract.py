@@ -160,7 +160,9 @@ def test_calls_can_be_awaited_in_every_way(remote):
         assert await asyncio.gather(counter.add(), counter.add()) == [2, 3]
         assert await asyncio.wait_for(counter.add(), 30) == 4
         assert await pk.gather([counter.add()]) == [5]
-        return sorted([await call async for call in pk.as_completed([counter.add(), counter.add()])])
+        return sorted(
+            [await call async for call in pk.as_completed([counter.add(), counter.add()])]
+        )
 
     assert asyncio.run(main()) == [6, 7]
 
@@ -180,7 +182,9 @@ def test_many_threads_and_loops_share_one_handle(counter):
 
 def test_a_callback_runs_with_no_waiter_and_may_block(counter):
     seen, called = [], threading.Event()
-    counter.add().add_done_callback(lambda c: (seen.append(counter.add(c.result()).result()), called.set()))
+    counter.add().add_done_callback(
+        lambda c: (seen.append(counter.add(c.result()).result()), called.set())
+    )
     assert called.wait(30)
     assert seen == [22]
 

@@ -71,7 +71,9 @@ def test_an_ordinary_array_is_as_it_was_when_the_call_was_made(box, tmp_path, si
         calls.append(box.run(same, array))
     gate.open()
     results = pk.gather(calls).result()
-    assert [(r.min(), r.max(), r.flags.writeable) for r in results] == [(v, v, True) for v in range(6)]
+    assert [(r.min(), r.max(), r.flags.writeable) for r in results] == [
+        (v, v, True) for v in range(6)
+    ]
     assert not any(map(pk.shm.is_shared, results))
 
 
@@ -105,18 +107,23 @@ def test_a_receivers_forked_child_has_its_own_copy(box):
 def test_buffers_are_reused_and_then_let_go(box):
     def buffers():
         with open("/proc/self/maps") as maps:
-            return maps.read().count("pulsing-pooled")
+            return {line.split()[4] for line in maps if "pulsing-pooled" in line}
 
-    eventually(lambda: not buffers())
+    earlier = buffers()
     for _ in range(20):
-        box.run(len, np.ones(1_000_000)).result()
-    assert buffers() == 1
-    eventually(lambda: not buffers() and not box.run(buffers).result())
+        box.run(len, np.ones(1_111_111)).result()
+    assert len(buffers() - earlier) == 1
+    eventually(lambda: buffers() <= earlier and not box.run(buffers).result())
 
 
 @st.composite
 def views(draw):
-    dtype = draw(hnp.scalar_dtypes() | hnp.byte_string_dtypes() | hnp.unicode_string_dtypes() | hnp.array_dtypes())
+    dtype = draw(
+        hnp.scalar_dtypes()
+        | hnp.byte_string_dtypes()
+        | hnp.unicode_string_dtypes()
+        | hnp.array_dtypes()
+    )
     shape = draw(hnp.array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=5))
     if shape and draw(st.booleans()):  # large enough to leave the frame
         shape = (*shape[:-1], shape[-1] * draw(st.sampled_from([300, 3000])))
@@ -130,7 +137,9 @@ def views(draw):
 
 def test_any_view_of_any_dtype_arrives_as_pickle_would_have_it(box):
     @given(views(), st.sampled_from(["ordinary", "shared", "readonly"]))
-    @settings(max_examples=400, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+    @settings(
+        max_examples=400, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
+    )
     def check(case, mode):
         base, view = case
         expected = pickle.loads(pickle.dumps(np.ascontiguousarray(view(base)), 5))
@@ -193,10 +202,15 @@ def test_the_rules_hold_inside_containers_frames_and_tables(box):
         plain: object
 
     shared, plain = pk.shm.zeros(100_000), np.zeros(100_000)
-    box.run(lambda b: [fill(a, 1) for a in (b["x"][0].shared, b["x"][0].plain)], {"x": [Batch(shared, plain)]}).result()
+    box.run(
+        lambda b: [fill(a, 1) for a in (b["x"][0].shared, b["x"][0].plain)],
+        {"x": [Batch(shared, plain)]},
+    ).result()
     assert (shared.sum(), plain.sum()) == (100_000, 0)
 
-    frame = pd.DataFrame({"n": np.arange(100_000), "s": "é", "t": pd.Timestamp("2020-01-01", tz="UTC")})
+    frame = pd.DataFrame(
+        {"n": np.arange(100_000), "s": "é", "t": pd.Timestamp("2020-01-01", tz="UTC")}
+    )
     table = pa.Table.from_pandas(frame)
     for value in (frame, table):
         assert box.run(same, value).result().equals(value)
@@ -221,7 +235,12 @@ def test_metrics_tell_shared_bytes_from_copied_ones(box):
     box.run(len, shared).result()
     box.run(len, np.zeros(500_000, "u1")).result()
     change = {key: value - before[key] for key, value in transport().items()}
-    assert change == {"messages": 2, "zero_copy_bytes": 1000, "copied_bytes": 500_000, "fallbacks": 0}
+    assert change == {
+        "messages": 2,
+        "zero_copy_bytes": 1000,
+        "copied_bytes": 500_000,
+        "fallbacks": 0,
+    }
 
 
 def test_a_slice_outlives_its_array_its_maker_and_the_node(fresh_node):
@@ -289,7 +308,11 @@ def test_dev_shm_is_not_used_and_too_much_is_a_catchable_error(box):
     assert box.run(np.sum, pk.shm.share(np.ones(256 << 20, "u1"))).result() == 256 << 20
     assert used - os.statvfs("/dev/shm").f_bfree < 1000
     huge = np.broadcast_to(np.ones(1), (1 << 40,))
-    for attempt in (lambda: pk.shm.empty(1 << 40), lambda: pk.shm.share(huge), lambda: box.put(huge)):
+    for attempt in (
+        lambda: pk.shm.empty(1 << 40),
+        lambda: pk.shm.share(huge),
+        lambda: box.put(huge),
+    ):
         with pytest.raises(MemoryError, match="bytes are free"):
             attempt()
 
@@ -298,7 +321,11 @@ def test_dev_shm_is_not_used_and_too_much_is_a_catchable_error(box):
     ("membership", "folder", "names"),
     [
         ("0::/pod/box", "pod", ("max", "current", "inactive_file")),
-        ("4:memory:/pod/box", "memory/pod", ("limit_in_bytes", "usage_in_bytes", "total_inactive_file")),
+        (
+            "4:memory:/pod/box",
+            "memory/pod",
+            ("limit_in_bytes", "usage_in_bytes", "total_inactive_file"),
+        ),
     ],
 )
 def test_a_cgroups_limit_counts_as_the_machines(tmp_path, membership, folder, names):

@@ -200,8 +200,9 @@ def test_a_traceback_shows_the_lines_that_ran(kernel):
     assert "Running older code" in kernel.run("def helper():\n    return 1  # new").stderr
     cell = kernel.attempt("a.f().result()")
     assert cell.error == "ZeroDivisionError"
-    assert "return helper()" in cell.traceback
-    assert "1 / 0  # the old helper" in cell.traceback
+    assert "line 4, in A.f()" in cell.traceback
+    assert "----> 4         return helper()" in cell.traceback
+    assert "----> 2     return 1 / 0  # the old helper" in cell.traceback
     assert "runtime/actor.py" not in cell.traceback
 
 

@@ -121,7 +121,9 @@ def test_torch_in_the_caller_does_not_hang_a_new_actor():
 def test_a_killed_template_or_spare_is_replaced(fresh_node, victim):
     runner = Runner.spawn()
     worker, node = runner.run(os.getpid).result(), node_pid()
-    others = eventually(lambda: len(found := sorted(set(family(node)) - {node, worker})) == 2 and found)
+    others = eventually(
+        lambda: len(found := sorted(set(family(node)) - {node, worker})) == 2 and found
+    )
     os.kill(others[victim], signal.SIGKILL)
     wait_for_exit(others[victim])
     assert [run(int) for _ in range(3)] == [0, 0, 0]

@@ -18,7 +18,9 @@ def box():
 
 
 def bits(tensor):
-    return tensor.clone(memory_format=torch.contiguous_format).reshape(-1).view(torch.uint8).tolist()
+    return (
+        tensor.clone(memory_format=torch.contiguous_format).reshape(-1).view(torch.uint8).tolist()
+    )
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
@@ -26,7 +28,14 @@ def test_every_dtype_and_layout_keeps_its_bits(box, dtype):
     generator = torch.Generator().manual_seed(0)
     base = torch.randint(256, (6, 64), dtype=torch.uint8, generator=generator).view(dtype)
     for source in (base, pk.shm.share(base)):
-        for view in (source, source.T, source[1::2, 2:], source[2, 3], source[:0], source[0].expand(3, -1)):
+        for view in (
+            source,
+            source.T,
+            source[1::2, 2:],
+            source[2, 3],
+            source[:0],
+            source[0].expand(3, -1),
+        ):
             back = box.run(same, view).result()
             assert (back.dtype, back.shape, bits(back)) == (dtype, view.shape, bits(view))
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from pulsing_kernel.runtime.actor import Actor
 from pulsing_kernel.transport import failures
-from pulsing_kernel.transport.pickling import remember_source
+from pulsing_kernel.transport.sources import remember_source
 
 if TYPE_CHECKING:
     import pdb

@@ -110,7 +110,9 @@ def from_buffer(buffer: Any) -> Span | Array:
 
 def is_shared_arrow_column(value: Any) -> bool:
     """pandas copies the chunks of such a column, a string column say, when it pickles one."""
-    if not hasattr(type(value), "__arrow_array__") or "_pa_array" not in getattr(value, "__dict__", ()):
+    if not hasattr(type(value), "__arrow_array__") or "_pa_array" not in getattr(
+        value, "__dict__", ()
+    ):
         return False
     buffers = [buffer for chunk in value._pa_array.chunks for buffer in chunk.buffers() if buffer]
     return any(regions.containing(buffer.address) for buffer in buffers)

@@ -6,7 +6,7 @@ from typing import Any
 import cloudpickle
 
 from pulsing_kernel.protocol.errors import RemoteError
-from pulsing_kernel.transport.pickling import Pickler, cell_source, remember_source
+from pulsing_kernel.transport.pickling import Pickler
 
 _PACKAGE = __file__.removesuffix("transport/failures.py")
 
@@ -33,9 +33,8 @@ def hide_own_frames(error: BaseException) -> BaseException:
 def summary(error: BaseException) -> str:
     import traceback
 
-    return traceback.format_exception_only(error)[
-        0 if not isinstance(error, SyntaxError) else -1
-    ].strip()
+    lines = traceback.format_exception_only(error)
+    return lines[-1 if isinstance(error, SyntaxError) else 0].strip()
 
 
 def describe(error: BaseException) -> str:
@@ -46,18 +45,12 @@ def describe(error: BaseException) -> str:
 
 def pack_failure(error: BaseException) -> bytes:
     """Never fails: what cannot be pickled is replaced by its text."""
-    import traceback
-
-    files = {frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)}
-    sources = {name: lines for name in files if (lines := cell_source(name))}
     whole = _dumps(error) or _dumps(_without_unpicklable_parts(error))
-    return pickle.dumps((whole, _dumps(error.__traceback__), summary(error), sources))
+    return pickle.dumps((whole, _dumps(error.__traceback__), summary(error)))
 
 
 def unpack_failure(body: bytes) -> BaseException:
-    whole, frames, text, sources = pickle.loads(body)
-    for filename, lines in sources.items():
-        remember_source(filename, lines)
+    whole, frames, text = pickle.loads(body)
     try:
         error: BaseException = pickle.loads(whole)
     except Exception:

@@ -5,7 +5,6 @@ is inside a protected function, it has the signal sent again a moment later.
 """
 
 import _signal  # type: ignore[import-not-found]
-import _thread
 import signal
 import threading
 import time
@@ -13,12 +12,15 @@ from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any, TypeVar
 
+from pulsing_kernel.transport import linux
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 _marks: dict[CodeType, bool] = {}  # whether an interrupt may be raised below this function
 _get_handler = _signal.getsignal  # signal.getsignal spends a microsecond on making an enum
 _DEFAULT = signal.default_int_handler
-deferred = False  # tells protected loops to return, so that the interrupt can land
+_RETRY_NS = 200_000
+_deferred_at = 0.0
 
 
 def protected(function: F) -> F:
@@ -50,15 +52,14 @@ def guard() -> None:
 
 
 def on_sigint(signum: int, frame: FrameType | None) -> None:
-    global deferred
-    deferred = not may_raise(frame)
-    if not deferred:
+    global _deferred_at
+    if may_raise(frame):
+        _deferred_at = 0.0
         raise KeyboardInterrupt
-    _thread.start_new_thread(_send_again, (_thread.get_ident(),))
+    _deferred_at = time.monotonic()
+    linux.interrupt_in(_RETRY_NS)
 
 
-def _send_again(thread: int) -> None:
-    global deferred
-    time.sleep(0.0003)
-    signal.pthread_kill(thread, signal.SIGINT)
-    deferred = False
+def deferred() -> bool:
+    """Whether a protected loop should return, so that an interrupt can land."""
+    return time.monotonic() - _deferred_at < 0.1

@@ -1,9 +1,7 @@
 """cloudpickle, taught about arrays, exceptions and classes that come back to where they began."""
 
 import copyreg
-import linecache
 import marshal
-import os
 import pickle
 import sys
 import weakref
@@ -14,6 +12,8 @@ from typing import Any
 
 import cloudpickle
 from cloudpickle.cloudpickle import _class_setstate
+
+from pulsing_kernel.transport.sources import cell_source, remember_source
 
 _PLACEHOLDER = bytearray(1)
 _arrays: ModuleType | None = None
@@ -71,11 +71,14 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return self._reduce_class(obj)
         if "pyarrow" in sys.modules and arrays().is_shared_arrow_column(obj):
             return copyreg.__newobj__, (type(obj),), vars(obj).copy()  # type: ignore[attr-defined]
-        if isinstance(obj, BaseException | TracebackType):
-            from tblib import pickling_support as tb
+        if isinstance(obj, BaseException):
+            from tblib.pickling_support import pickle_exception
 
-            is_error = isinstance(obj, BaseException)
-            return tb.pickle_exception(obj) if is_error else tb.pickle_traceback(obj)
+            return pickle_exception(obj)
+        if isinstance(obj, TracebackType):
+            from pulsing_kernel.transport import tracebacks
+
+            return tracebacks.reduce(obj)
         return self.reduce_array(obj, self.defer)
 
     @staticmethod
@@ -107,19 +110,6 @@ def arrays() -> ModuleType:
 
         _arrays = module
     return _arrays
-
-
-def cell_source(filename: str) -> list[str] | None:
-    """The lines of a cell, which only this process's line cache has."""
-    entry = linecache.cache.get(filename)
-    if entry and len(entry) == 4 and entry[1] is None:
-        return entry[2]
-    return None
-
-
-def remember_source(filename: str, lines: list[str]) -> None:
-    if filename not in linecache.cache or not os.path.exists(filename):
-        linecache.cache[filename] = sum(map(len, lines)), None, lines, filename
 
 
 def _load_code(data: bytes, lines: list[str] | None) -> CodeType:

@@ -84,7 +84,7 @@ class Source:
                 else:
                     self._penalty = 0
                     return
-            while not awaited.finished and not self.closed and not interrupts.deferred:
+            while not awaited.finished and not self.closed and not interrupts.deferred():
                 left = patience - (clock() - start)
                 if poll(max(left * 1000, 0)):
                     self.read()
