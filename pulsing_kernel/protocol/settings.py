@@ -30,3 +30,16 @@ def keep_seconds() -> float:
     if not re.fullmatch(r"\d+(\.\d*)?", text):
         raise ValueError(f"PULSING_KEEP_SECONDS must be a number of seconds, not {text!r}")
     return float(text)
+
+
+def archive_folder() -> str:
+    """Where generations and locks are kept: beside the notebook, or in the working folder."""
+    beside = os.path.dirname(os.environ.get("JPY_SESSION_NAME", ""))
+    home = beside if os.path.isabs(beside) and os.path.isdir(beside) else ""
+    return os.path.abspath(os.environ.get("PULSING_ARCHIVE") or os.path.join(home, ".pulsing"))
+
+
+def cache_folder() -> str:
+    """Where the environments of extensions are built."""
+    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return os.path.abspath(os.path.join(cache, "pulsing"))
