@@ -45,14 +45,15 @@ if TYPE_CHECKING:
         ServiceError,
         Unsendable,
     )
+    from pulsing_kernel.sandbox.spec import Allow, Limits
     from pulsing_kernel.transport.call import Call
 
 __all__ = [
-    "ActorClass", "ActorDied", "Call", "Deadlock", "Down", "Handle", "Pool", "RemoteError",
-    "ServiceError", "Stream", "System", "SystemActorProxy", "Unsendable", "as_completed", "ask",
-    "connect", "current", "extensions", "gather", "init", "monitor", "public_key", "receive",
-    "remote", "request", "resolve", "restart", "send", "service", "shm", "shutdown", "stop",
-    "system", "upgrade",
+    "ActorClass", "ActorDied", "Allow", "Call", "Deadlock", "Down", "Handle", "Limits", "Pool",
+    "RemoteError", "ServiceError", "Stream", "System", "SystemActorProxy", "Unsendable",
+    "as_completed", "ask", "connect", "current", "extensions", "gather", "init", "monitor",
+    "public_key", "receive", "remote", "request", "resolve", "restart", "send", "service", "shm",
+    "shutdown", "stop", "system", "upgrade",
 ]  # fmt: skip
 
 _HOMES = {
@@ -68,6 +69,7 @@ _HOMES = {
     "jupyter.extension": "load_ipython_extension",
     "protocol": "__version__",
     "protocol.errors": "ActorDied Deadlock RemoteError ServiceError Unsendable",
+    "sandbox.spec": "Allow Limits",
     "transport.call": "Call",
 }
 

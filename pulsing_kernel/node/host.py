@@ -24,6 +24,7 @@ from pulsing_kernel.node.peers import Peer
 from pulsing_kernel.node.placements import InCaller, InProcess
 from pulsing_kernel.node.processes import Processes
 from pulsing_kernel.node.registry import Record, Registry
+from pulsing_kernel.node.sandboxes import Sandboxes
 from pulsing_kernel.node.services.actors import Actors
 from pulsing_kernel.node.services.endpoint import ActorEndpoint
 from pulsing_kernel.node.services.metrics import MetricsService
@@ -59,6 +60,7 @@ class ActorSystem:
         self.metrics = Metrics(self.registry, self.peers, self.directory, self._uptime)
         self.types = ActorTypes(node_id, self.registry)
         self.processes = Processes(template)
+        self.sandboxes = Sandboxes(self.processes, self.root)
         self.in_process = InProcess(key, self.processes, self.relay, self._attach)
         placements: dict[str, Placement] = {"process": self.in_process, "kernel": InCaller()}
         self.supervisor = Supervisor(self.registry, placements, self.relay, self._on_life_over)
@@ -78,6 +80,7 @@ class ActorSystem:
             "types": self.types,
             "metrics": self.metrics,
             "memory": self.memory,
+            "sandboxes": self.sandboxes,
         }
         for service in (Runtime, Actors, MetricsService, Shm):
             granted = {name: capabilities[name] for name in service.manifest.capabilities}
@@ -120,6 +123,7 @@ class ActorSystem:
         await self.supervisor.stop_all(
             list(self.registry.living.values()), 1.0, "ended with its node"
         )
+        await self.sandboxes.stop()
         self.relay.flush()
         self._drained.set()
         if self.relay.owner is not None:

@@ -61,6 +61,15 @@ class LinkRequests:
         self._host.relay.flush()
         request.answer()
 
+    # Hosts of sandboxed workers.
+
+    def sandbox(self, peer: Peer, request: Request, preload: list[str]) -> None:
+        self._host.sandboxes.start(preload, request.fds)
+
+    def sandboxed(self, peer: Peer, request: Request, *message: Any) -> None:
+        """A worker's own request to a service that it was granted."""
+        self._host.sandboxes.relay(request.answer, *message)
+
     # The owner.
 
     def own(self, peer: Peer, request: Request, about: dict[str, Any], keep_seconds: float) -> None:

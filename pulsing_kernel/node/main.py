@@ -3,8 +3,8 @@
 import os
 import socket
 
-from pulsing_kernel.node import linux
-from pulsing_kernel.node.template import Template
+from pulsing_kernel.node.template import Recipe, Template
+from pulsing_kernel.sandbox import family
 
 
 def main(node_id: str, key: str, preload: list[str]) -> None:
@@ -12,8 +12,8 @@ def main(node_id: str, key: str, preload: list[str]) -> None:
     os.closerange(4, os.sysconf("SC_OPEN_MAX"))  # whatever else the owner left inheritable
     listener = socket.socket(fileno=3)
     listener.set_inheritable(False)
-    linux.become_subreaper()
-    template = Template(os.environ, preload)  # it imports while this process does
+    family.become_subreaper()
+    template = Template(Recipe.for_actors(os.environ, preload))  # it imports meanwhile
 
     import asyncio
 

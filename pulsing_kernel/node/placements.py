@@ -5,12 +5,13 @@ import os
 import socket
 from collections.abc import Callable
 
-from pulsing_kernel.node import linux
 from pulsing_kernel.node.output import Pipes, Relay
 from pulsing_kernel.node.peers import Peer
-from pulsing_kernel.node.processes import Process, Processes, describe_exit
+from pulsing_kernel.node.processes import Process, Processes
 from pulsing_kernel.node.registry import Ending, Life, Record
+from pulsing_kernel.node.template import Recipe
 from pulsing_kernel.protocol.frames import STACK_SIGNAL
+from pulsing_kernel.sandbox import family
 from pulsing_kernel.shm.counters import CELL
 
 _MEMORY_CHECK_SECONDS = 0.02
@@ -75,7 +76,8 @@ class InProcess:
             if len(self._own_pipes) < self._most_pipes:
                 self._own_pipes.add(pipes := Pipes(sink))
                 life.pipes = pipes
-            process = life.process = await self._processes.start(spawn["around"], *life.pipes.ends)
+            recipe = Recipe.for_actors(spawn["around"]["env"], spawn["around"]["preload"])
+            process = life.process = await self._processes.start(recipe, *life.pipes.ends)
         if life.pipes in self._own_pipes:
             life.pipes.close_ends()
         host = life.host = self._attach(process.link, process.pid)
@@ -90,7 +92,7 @@ class InProcess:
 
     async def _wait(self, record: Record, life: Life, process: Process) -> None:
         while (cap := record.options.memory) and not process.exited.done():
-            if (used := sum(map(private_memory, linux.tree(process.pid)))) > cap:
+            if (used := sum(map(private_memory, family.tree(process.pid)))) > cap:
                 amounts = f"{used / 1e6:,.0f} MB, over its memory cap of {cap / 1e6:,.0f} MB"
                 life.doom(Ending(f"was killed for using {amounts}", True))
                 process.kill()
@@ -98,7 +100,7 @@ class InProcess:
         code = await process.exited
         assert life.host is not None
         life.host.catch_up()
-        life.doom(Ending(describe_exit(code), code != 0))
+        life.doom(Ending(family.describe_exit(code), code != 0))
         life.host.close()
 
 

@@ -7,9 +7,8 @@ import signal
 import socket
 from contextlib import suppress
 
-from pulsing_kernel.node import linux
-from pulsing_kernel.node.template import Template, template_key
-from pulsing_kernel.protocol.records import Surroundings
+from pulsing_kernel.node.template import Recipe, Template
+from pulsing_kernel.sandbox import family
 
 _MOST_TEMPLATES = 4
 _FORK_SECONDS = 20  # a template may have to import NumPy from a cold disk first
@@ -28,7 +27,7 @@ class Process:
     def kill(self) -> None:
         """End the process and all that it started."""
         if not self.exited.done():
-            for pid in linux.tree(self.pid):
+            for pid in family.tree(self.pid):
                 _kill(pid)
 
 
@@ -40,14 +39,14 @@ class Processes:
         self.turn = asyncio.Lock()  # held around `start`: a burst must not exhaust descriptors
         asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self._reap)
 
-    async def start(self, around: Surroundings, stdout: int, stderr: int) -> Process:
+    async def start(self, recipe: Recipe, stdout: int, stderr: int) -> Process:
         """Fork a worker. It waits for its first request on `link`. Raises OSError."""
         for last_try in (False, True):
-            template = self._template_for(around)
+            template = self._template_for(recipe)
             near, far = socket.socketpair()
             try:
                 with far:
-                    pid = await self._fork(template, around, [far.fileno(), stdout, stderr])
+                    pid = await self._fork(template, recipe, [far.fileno(), stdout, stderr])
             except (OSError, EOFError) as error:  # the template was killed or frozen
                 near.close()
                 self._drop(template)
@@ -63,17 +62,17 @@ class Processes:
             self._running.pop(pid).exited.set_result(self._strays[pid])
         return process
 
-    async def _fork(self, template: Template, around: Surroundings, fds: list[int]) -> int:
+    async def _fork(self, template: Template, recipe: Recipe, fds: list[int]) -> int:
         self._strays.clear()
-        socket.send_fds(template.socket, [marshal.dumps(around["preload"])], fds)
+        socket.send_fds(template.socket, [marshal.dumps(recipe.preload)], fds)
         async with asyncio.timeout(_FORK_SECONDS):
             return int(
                 marshal.loads(await asyncio.get_running_loop().sock_recv(template.socket, 64))
             )
 
-    def _template_for(self, around: Surroundings) -> Template:
-        key = template_key(around["env"])
-        template = self._templates.pop(key, None) or Template(around["env"], around["preload"])
+    def _template_for(self, recipe: Recipe) -> Template:
+        key = recipe.key()
+        template = self._templates.pop(key, None) or Template(recipe)
         self._templates[key] = template
         if len(self._templates) > _MOST_TEMPLATES:
             self._drop(next(iter(self._templates.values())))
@@ -81,7 +80,7 @@ class Processes:
 
     def _drop(self, template: Template) -> None:
         del self._templates[template.key]
-        if template.pid in linux.children(os.getpid()):
+        if template.pid in family.children(os.getpid()):
             _kill(template.pid)
         template.socket.close()  # which ends its spare
 
@@ -100,7 +99,7 @@ class Processes:
 
     def kill_everything(self) -> None:
         """End every descendant, including those that left their parent's group."""
-        while pids := linux.children(os.getpid()):
+        while pids := family.children(os.getpid()):
             for pid in pids:
                 _kill(pid)
             for pid in pids:
@@ -110,11 +109,3 @@ class Processes:
 def _kill(pid: int) -> None:
     with suppress(ProcessLookupError, PermissionError):
         os.kill(pid, signal.SIGKILL)
-
-
-def describe_exit(code: int) -> str:
-    if code >= 0:
-        return f"exited with code {code}"
-    name = {s.value: s.name for s in signal.Signals}.get(-code, f"signal {-code}")
-    hint = ", perhaps because the machine ran out of memory" if code == -signal.SIGKILL else ""
-    return f"was killed by {name}{hint}"

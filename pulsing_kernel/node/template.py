@@ -4,6 +4,7 @@ import os
 import socket
 import sys
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from pulsing_kernel.transport.launch import launch
 
@@ -15,17 +16,30 @@ _READ_AT_START = (
 _SITE_FOLDERS = [folder for folder in sys.path if folder.endswith("-packages")]
 
 
-def template_key(env: Mapping[str, str]) -> object:
-    """Equal for spawns that can share a template. Installing a package changes it."""
-    variables = sorted(item for item in env.items() if item[0].startswith(_READ_AT_START))
-    return *variables, *(os.stat(folder).st_mtime_ns for folder in _SITE_FOLDERS)
+class Recipe(NamedTuple):
+    """What kind of template a process is forked from."""
+
+    env: Mapping[str, str]
+    preload: list[str]
+    entry: str = "pulsing_kernel.worker.main"
+    variant: object = None  # recipes that differ in it share no template
+
+    @classmethod
+    def for_actors(cls, env: Mapping[str, str], preload: list[str]) -> "Recipe":
+        return cls(env, ["pulsing_kernel.client.actor_class", *preload])
+
+    def key(self) -> object:
+        """Equal for spawns that can share a template. Installing a package changes it."""
+        variables = sorted(item for item in self.env.items() if item[0].startswith(_READ_AT_START))
+        installed = (os.stat(folder).st_mtime_ns for folder in _SITE_FOLDERS)
+        return self.entry, self.variant, *variables, *installed
 
 
 class Template:
-    def __init__(self, env: Mapping[str, str], preload: list[str]) -> None:
-        self.key = template_key(env)
+    def __init__(self, recipe: Recipe) -> None:
+        self.key = recipe.key()
         self.socket, far = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self.socket.setblocking(False)
         with far:
-            args = "pulsing_kernel.worker.main", ["pulsing_kernel.client.actor_class", *preload]
-            self.pid = launch("pulsing_kernel.worker.template", args, far.fileno(), env)
+            args = recipe.entry, recipe.preload
+            self.pid = launch("pulsing_kernel.worker.template", args, far.fileno(), recipe.env)

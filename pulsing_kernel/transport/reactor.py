@@ -23,7 +23,8 @@ _ARMED = select.EPOLLIN | select.EPOLLONESHOT
 
 
 class Awaited(Protocol):
-    finished: bool
+    @property
+    def finished(self) -> bool: ...
 
 
 class Source:

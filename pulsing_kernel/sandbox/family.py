@@ -1,7 +1,8 @@
-"""The Linux calls that the node makes about processes."""
+"""The Linux calls about a process's descendants."""
 
 import ctypes
 import os
+import signal
 
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -28,3 +29,18 @@ def tree(pid: int) -> list[int]:
     for parent in found:
         found += children(parent)
     return found
+
+
+def group_of(pid: int) -> int | None:
+    try:
+        return os.getpgid(pid)
+    except ProcessLookupError:
+        return None
+
+
+def describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exited with code {code}"
+    name = {s.value: s.name for s in signal.Signals}.get(-code, f"signal {-code}")
+    hint = ", perhaps because the machine ran out of memory" if code == -signal.SIGKILL else ""
+    return f"was killed by {name}{hint}"

@@ -1,0 +1,1 @@
+"""Confinement of code that is not trusted. All of it is specific to Linux."""
