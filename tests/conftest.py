@@ -4,13 +4,14 @@ from helpers import Kernel
 import pulsing_kernel as pk
 
 
-@pytest.fixture(autouse=True)
-def own_home(tmp_path_factory, monkeypatch):
+@pytest.fixture(autouse=True, scope="session")
+def own_home(tmp_path_factory):
     """Keys and Jupyter's files go to a scratch folder, never to the user's own."""
-    home = tmp_path_factory.getbasetemp() / "home"
-    home.mkdir(exist_ok=True)
-    for name in ("XDG_CONFIG_HOME", "IPYTHONDIR", "JUPYTER_DATA_DIR", "JUPYTER_CONFIG_DIR"):
-        monkeypatch.setenv(name, str(home / name.lower()))
+    home = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("XDG_CONFIG_HOME", "IPYTHONDIR", "JUPYTER_DATA_DIR", "JUPYTER_CONFIG_DIR"):
+            patch.setenv(name, str(home / name.lower()))
+        yield
 
 
 @pytest.fixture

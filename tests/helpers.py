@@ -1,5 +1,6 @@
 """Real kernels and scripts, and ways to wait for what they do."""
 
+import ast
 import os
 import re
 import select
@@ -33,6 +34,13 @@ def wait_for_exit(*pids):
         ended = select.select([pidfd], [], [], PATIENCE)[0]
         os.close(pidfd)
         assert ended, f"process {pid} is still running"
+
+
+def refusal(call):
+    """The code with which the control plane refused a request."""
+    error = call.exception(PATIENCE)
+    assert hasattr(error, "code"), f"not refused: {error or call.result()!r}"
+    return error.code
 
 
 def family(pid):
@@ -147,8 +155,6 @@ class Kernel:
 
     def value(self, code):
         """The value of a cell's last expression, which must be a literal."""
-        import ast
-
         return ast.literal_eval(self.run(code).text or "None")
 
     def complete(self, code):

@@ -27,10 +27,6 @@ class Claim:
     def __init__(self, route: "Route") -> None:
         self.route = route
 
-    def __del__(self) -> None:
-        if self.route.ends_with_handle and reactor is not None:
-            reactor.current().soon(self.route.let_go)
-
 
 class Route:
     cls: type | None = None  # if this process has it
@@ -53,8 +49,14 @@ class Route:
     def claim(self) -> Claim:
         if (claim := self._claim() if self._claim else None) is None:
             claim = Claim(self)
-            self._claim = weakref.ref(claim)
+            self._claim = weakref.ref(claim, self._on_unclaimed)
         return claim
+
+    @interrupts.protected
+    def _on_unclaimed(self, _: object) -> None:
+        # Not in `Claim.__del__`, during which the reactor would still find the claim alive.
+        if self.ends_with_handle and reactor is not None:
+            reactor.current().soon(self.let_go)
 
     def let_go(self) -> None:
         if (self._claim and self._claim()) or not self.ends_with_handle:

@@ -1,6 +1,7 @@
 """The `%pulsing` and `%%pulsing` magics: parsing, errors and completion for every subcommand."""
 
 import pkgutil
+import re
 import shlex
 from importlib import import_module
 from typing import Any
@@ -12,6 +13,8 @@ from pulsing_kernel.jupyter import commands as subcommands
 from pulsing_kernel.jupyter.commands import CELL, LINE, Command
 from pulsing_kernel.protocol.errors import ServiceError, nearest
 
+_MAGIC = r"(?:[^%]*=)?\s*(%%?pulsing) (.*)"  # alone or assigned, and what follows it
+
 
 def register(shell: Any) -> None:
     @no_var_expand
@@ -21,8 +24,7 @@ def register(shell: Any) -> None:
         return run(shell, line, cell)
 
     shell.register_magic_function(pulsing, "line_cell")
-    for magic in ("%pulsing", "%%pulsing"):
-        shell.set_hook("complete_command", _complete, str_key=magic)
+    shell.set_hook("complete_command", _complete, re_key=_MAGIC)
 
 
 def commands(is_cell: bool) -> dict[str, Command]:
@@ -66,9 +68,8 @@ def _words(command: Command, text: str) -> list[str]:
 
 def _complete(shell: Any, event: Any) -> list[str]:
     typed = event.text_until_cursor
-    magic, *words = typed.split() + [""] * typed.endswith(" ")
-    if not words:
-        return []
+    magic, rest = re.findall(_MAGIC, typed)[0]
+    words = rest.split() + [""] * typed.endswith(" ")
     table = commands(magic.startswith("%%"))
     try:
         choices = list(table) if len(words) == 1 else table[words[0]].choices(words[1:-1])

@@ -1,6 +1,7 @@
 """How a service declares itself. The root enforces all of it."""
 
 from enum import StrEnum
+from functools import lru_cache
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -44,7 +45,8 @@ class Operation(Struct, forbid_unknown_fields=True):
     timeout_secs: Annotated[float, Meta(gt=0, le=86400)] = 10.0
     max_concurrency: Annotated[int, Meta(gt=0, le=4096)] = 256
     returns_handle: bool = False
-    schema: Any = Body  # of the request: a Body that the root checks, or the endpoint's JSON schema
+    # Of the request: a Body that the root checks, or the endpoint's JSON schema.
+    schema: Any = msgspec.field(default_factory=lambda: Body)
 
 
 class Manifest(Struct, forbid_unknown_fields=True):
@@ -60,6 +62,7 @@ class Manifest(Struct, forbid_unknown_fields=True):
     upgrade_policy: Literal["with-node", "replace"] = "replace"
 
 
+@lru_cache(maxsize=1024)
 def json_schema(body: type) -> dict[str, Any]:
     """The JSON schema of a request body, with its fields at the top level."""
     schema = msgspec.json.schema(body)
