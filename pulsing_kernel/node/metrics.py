@@ -10,6 +10,7 @@ from pulsing_kernel.node.core.directory import Directory
 from pulsing_kernel.node.peers import Peer
 from pulsing_kernel.node.placements import private_memory
 from pulsing_kernel.node.registry import Life, Record, Registry
+from pulsing_kernel.sandbox.family import cpu_seconds
 from pulsing_kernel.shm import counters
 from pulsing_kernel.shm.counters import CALLS, ERRORS, ITEMS, QUEUED, RUNNING
 
@@ -20,6 +21,8 @@ _OF_PROCESS = {
     "copied_bytes": counters.COPIED_BYTES,
     "fallbacks": counters.FALLBACKS,
 }
+_NO_COUNTS = [0] * counters.HISTOGRAM
+_NO_PAST: Counter[str] = Counter()
 
 
 class Metrics:
@@ -37,10 +40,12 @@ class Metrics:
         self._uptime = uptime
         self._past: Counter[str] = Counter()  # of actors and processes that have ended
         self._past_lives: WeakKeyDictionary[Record, Counter[str]] = WeakKeyDictionary()
-        self._cpu: WeakKeyDictionary[Life, tuple[float, float, float]] = WeakKeyDictionary()
+        self._gauges: WeakKeyDictionary[Life, _Gauge] = WeakKeyDictionary()
 
     def on_life_over(self, record: Record) -> None:
-        figures = _read(record.life.counts, _OF_ACTOR)
+        figures: dict[str, Any] = _read(record.life.counts, _OF_ACTOR)
+        if record.life.counts:
+            figures["busy_secs"] = counters.busy_seconds(record.life.counts.tolist())
         record.life.counts = None
         self._past.update(figures)
         self._past_lives.setdefault(record, Counter()).update(figures)
@@ -80,39 +85,58 @@ class Metrics:
         ]
 
     def _figures(self, record: Record) -> dict[str, Any]:
-        life, past = record.life, self._past_lives.get(record, Counter())
-        counts = life.counts.tolist() if life.counts else [0] * counters.HISTOGRAM
-        p50, p90, p99 = (
-            counters.quantile(counts, q) if counts[CALLS] else None for q in (0.5, 0.9, 0.99)
-        )
+        life, past = record.life, self._past_lives.get(record, _NO_PAST)
+        counts = life.counts or _NO_COUNTS
+        gauge = self._gauges.get(life) or self._gauges.setdefault(life, _Gauge(life))
+        gauge.look(life)
         return {
             "name": record.name,
             "actor_id": record.id,
             "calls": counts[CALLS] + past["calls"],
             "errors": counts[ERRORS] + past["errors"],
-            "latency_p50_secs": p50,
-            "latency_p90_secs": p90,
-            "latency_p99_secs": p99,
+            "busy_secs": (gauge.busy_secs if life.counts else 0) + past["busy_secs"],
+            "latency_p50_secs": gauge.quantiles[0],
+            "latency_p90_secs": gauge.quantiles[1],
+            "latency_p99_secs": gauge.quantiles[2],
             "queue_depth": counts[QUEUED],
             "running": counts[RUNNING],
-            "cpu_percent": self._cpu_percent(life, life.process.pid) if life.process else None,
-            "memory_bytes": private_memory(life.process.pid) if life.process else None,
+            "cpu_percent": gauge.cpu_percent,
+            "memory_bytes": gauge.memory_bytes,
             "restarts": record.restarts,
         }
 
-    def _cpu_percent(self, life: Life, pid: int) -> float:
-        """Since the previous look that lies far enough back to be measured."""
-        import psutil
 
-        then, spent_then, percent = self._cpu.get(life, (life.began, 0.0, 0.0))
-        if (now := time.monotonic()) - then > 0.2:
-            try:
-                spent = sum(psutil.Process(pid).cpu_times()[:2])
-            except psutil.Error:
-                return 0.0
-            percent = round(100 * (spent - spent_then) / (now - then), 1)
-            self._cpu[life] = now, spent, percent
-        return percent
+class _Gauge:
+    """The figures of one life that take time to work out. An idle actor's are not taken again."""
+
+    def __init__(self, life: Life) -> None:
+        self.quantiles: list[float | None] = [None] * 3
+        self.busy_secs = 0.0
+        self.cpu_percent: float | None = None
+        self.memory_bytes: int | None = None
+        self._calls = 0
+        self._spent = 0.0
+        self._mark = life.began, 0.0  # a time, and the CPU seconds spent by then
+
+    def look(self, life: Life) -> None:
+        if life.counts and life.counts[CALLS] != self._calls:
+            counts = life.counts.tolist()
+            self.quantiles = [counters.quantile(counts, q) for q in (0.5, 0.9, 0.99)]
+            self.busy_secs = counters.busy_seconds(counts)
+            self._calls = sum(counts[counters.HISTOGRAM :])  # a call is counted before its time is
+        if life.process is None:
+            return
+        try:
+            now, spent = time.monotonic(), cpu_seconds(life.process.pid)
+        except OSError:  # it has just ended
+            return
+        if spent != self._spent:
+            self._spent, self.memory_bytes = spent, private_memory(life.process.pid)
+        then, spent_then = self._mark
+        if now - then > 0.2:  # far enough back to be measured
+            self.cpu_percent = round(100 * (spent - spent_then) / (now - then), 1)
+            self._mark = now, spent
+        self.cpu_percent = self.cpu_percent or 0.0
 
 
 def _read(slot: memoryview | None, fields: dict[str, int]) -> dict[str, int]:

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import signal
+import time
 
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -10,6 +11,11 @@ _PR_SET_CHILD_SUBREAPER = 36
 def become_subreaper() -> None:
     """Inherit orphaned descendants, so that they can be waited for and ended."""
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def cpu_seconds(pid: int) -> float:
+    """Read a process's CPU clock, as clock_getcpuclockid(3) names it. Raises OSError."""
+    return time.clock_gettime(~pid << 3 | 2)
 
 
 def children(pid: int) -> list[int]:

@@ -15,6 +15,7 @@ ZERO_COPY_BYTES, COPIED_BYTES, FALLBACKS, CELL = range(4)
 # Each other slot holds those of one actor, then its histogram of call times.
 QUEUED, RUNNING, CALLS, ERRORS, ITEMS, HISTOGRAM = range(6)
 _BUCKETS = _SLOT_BYTES // 8 - HISTOGRAM
+_MIDDLES = [(4.5 + index % 4) * (128 << index // 4) / 1e9 for index in range(_BUCKETS)]
 
 
 def bucket(nanoseconds: int) -> int:
@@ -32,8 +33,13 @@ def quantile(counts: list[int], fraction: float) -> float | None:
     for index, count in enumerate(histogram):
         left -= count
         if count and left <= 0:
-            return (4.5 + index % 4) * (128 << index // 4) / 1e9
+            return _MIDDLES[index]
     return None
+
+
+def busy_seconds(counts: list[int]) -> float:
+    """How long the calls in one slot took in all, to about 12%."""
+    return sum(count * middle for count, middle in zip(counts[HISTOGRAM:], _MIDDLES, strict=False))
 
 
 class Table:
