@@ -8,9 +8,9 @@ from pulsing_kernel.protocol.addresses import control_address
 from pulsing_kernel.protocol.errors import ServiceError
 
 
-def addresses() -> list[str]:
-    """The local endpoint of each node, from the kernel's table of Unix sockets."""
-    pattern = control_address(r"\d+").removeprefix("ipc://")
+def addresses(key: str = "") -> list[str]:
+    """The local endpoint of each node whose key starts so, from the table of Unix sockets."""
+    pattern = control_address(rf"{key}[\w-]*", r"\d+").removeprefix("ipc://")
     with open("/proc/net/unix", errors="replace") as table:
         return sorted({f"ipc://{name}" for name in re.findall(f"{pattern}$", table.read(), re.M)})
 

@@ -1,7 +1,6 @@
 """A notebook as the node's owner: where actors' output goes, and how the next kernel finds it."""
 
 import contextvars
-import hashlib
 import json
 import os
 import sys
@@ -9,6 +8,7 @@ import time
 from typing import Any
 
 from pulsing_kernel.client.session import Frontend
+from pulsing_kernel.protocol.addresses import kernel_key
 from pulsing_kernel.transport import attachment
 
 # Jupyter drops all output past 3 MB in 3 seconds, so actors stay well under that together.
@@ -26,9 +26,9 @@ class Notebook(Frontend):
         app = getattr(getattr(shell, "kernel", None), "parent", None)
         self._connection_file: str | None = getattr(app, "abs_connection_file", None)
         if self._connection_file:  # its name stays the same when Jupyter restarts the kernel
-            self.key = hashlib.sha256(os.fsencode(self._connection_file)).hexdigest()[:16]
+            self.key = kernel_key(self._connection_file)
         # Kept actors remember the numbers of an earlier kernel's cells.
-        attachment.cell = int.from_bytes(os.urandom(4)) >> 1
+        attachment.cell = int.from_bytes(os.urandom(4)) >> 2
 
     def about(self) -> dict[str, Any]:
         label = os.environ.get("JPY_SESSION_NAME") or os.path.basename(self._connection_file or "")

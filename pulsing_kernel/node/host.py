@@ -44,7 +44,7 @@ class ActorSystem:
     def __init__(self, node_id: str, key: str, listener: socket.socket, template: Template) -> None:
         raise_descriptor_limit()
         self._began = time.monotonic()
-        self._address = control_address(node_id)
+        self._address = control_address(key, node_id)
         self._listener = listener
         self._shutdown = asyncio.Event()
         self._drained = asyncio.Event()
