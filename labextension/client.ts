@@ -4,18 +4,30 @@ export type Query = readonly [service: string, operation: string, body?: unknown
 export type Failure = { code: string; message: string };
 export type Reply<T = unknown> = { body?: T; error?: Failure };
 export type Incoming = Reply & { key?: string; id?: number };
-export type Outgoing = { watch: Record<string, number> } | { id: number; ask: Query };
+export type Outgoing =
+  { watch: Record<string, number> } | { id: number; ask: Query; text: boolean };
 
 /** Opens a line that lasts until `signal` aborts, and returns how to send on it. */
 export type Wire = (
-  events: { receive(message: Incoming): void; lost(): void },
+  events: { receive(message: Incoming): void; lost(why?: string): void },
   signal: AbortSignal,
 ) => (message: Outgoing) => void;
 
-export const OFFLINE: Failure = { code: "OFFLINE", message: "Not connected. Trying again…" };
-const RETRY_MS = 1000;
+const UNANSWERED: Failure = {
+  code: "OFFLINE",
+  message: "The line was lost before an answer came.",
+};
+const RETRY_MS = { first: 250, longest: 5000 };
 
-type Watcher = { key: string; seconds: number; notify(reply: Reply): void };
+export type Pace = {
+  /** Between refreshes, if the usual quarter of a second is more than is needed. */
+  seconds?: number;
+  /** Go on while the view is out of sight. */
+  unseen?: boolean;
+};
+type Watcher = Pace & { key: string; notify(reply: Reply): void };
+
+type Handle<T> = { operation_id?: string; state: string; result: T; error: Failure | null };
 
 export class Client {
   private watchers = new Set<Watcher>();
@@ -24,13 +36,17 @@ export class Client {
   private line?: { send(message: Outgoing): void; stop: AbortController };
   private visible = false;
   private lastId = 0;
+  private retry = RETRY_MS.first;
   private timer?: number;
 
-  constructor(private wire: Wire) {}
+  constructor(
+    private wire: Wire,
+    readonly waiting = "Connecting…",
+  ) {}
 
   /** Have `notify` called with the reply to `query`, now and whenever it changes. */
-  watch(query: Query, notify: (reply: Reply) => void, seconds = 0): () => void {
-    const watcher = { key: JSON.stringify(query), seconds, notify };
+  watch(query: Query, notify: (reply: Reply) => void, pace: Pace = {}): () => void {
+    const watcher = { key: JSON.stringify(query), notify, ...pace };
     this.watchers.add(watcher);
     const known = this.latest.get(watcher.key);
     if (known) notify(known);
@@ -41,13 +57,27 @@ export class Client {
     };
   }
 
-  /** Send one request. It is never sent twice, and a lost line gives OFFLINE. */
-  ask<T>(query: Query): Promise<Reply<T>> {
+  /**
+   * Send one request, and never twice. With `text`, the query's body and the reply's are JSON
+   * text, which keeps the numbers that JavaScript would round.
+   */
+  ask<T>(query: Query, text = false): Promise<Reply<T>> {
     return new Promise((resolve) => {
       const id = ++this.lastId;
       this.asked.set(id, resolve as (reply: Reply) => void);
-      this.open().send({ id, ask: query });
+      this.open().send({ id, ask: query, text });
     });
+  }
+
+  /** Like `ask`, but for long work it gives the outcome and not the handle. */
+  async perform<T>(query: Query): Promise<Reply<T>> {
+    let reply = await this.ask<Handle<T> | null>(query);
+    while (reply.body?.operation_id) {
+      const { operation_id: id, state, result, error } = reply.body;
+      if (state !== "running") return error ? { error } : { body: result };
+      reply = await this.ask(["runtime@1", "operations/get", { id, wait_secs: 5 }]);
+    }
+    return reply as Reply<T>;
   }
 
   /** While it is not visible, a client watches nothing and holds no line. */
@@ -63,8 +93,8 @@ export class Client {
 
   private sync(): void {
     const watch: Record<string, number> = {};
-    for (const { key, seconds } of this.visible ? this.watchers : []) {
-      watch[key] = Math.min(seconds, watch[key] ?? seconds);
+    for (const { key, seconds = 0, unseen } of this.watchers) {
+      if (this.visible || unseen) watch[key] = Math.min(seconds, watch[key] ?? seconds);
     }
     for (const key of this.latest.keys()) if (!(key in watch)) this.latest.delete(key);
     if (Object.keys(watch).length || this.asked.size) this.open().send({ watch });
@@ -74,8 +104,14 @@ export class Client {
   private open(): { send(message: Outgoing): void } {
     if (!this.line) {
       const stop = new AbortController();
-      const events = { receive: (m: Incoming) => this.receive(m), lost: () => this.lost() };
-      this.line = { send: this.wire(events, stop.signal), stop };
+      const receive = (message: Incoming) => {
+        this.retry = RETRY_MS.first;
+        this.receive(message);
+      };
+      this.line = {
+        send: this.wire({ receive, lost: (why) => this.lost(why) }, stop.signal),
+        stop,
+      };
     }
     return this.line;
   }
@@ -96,10 +132,11 @@ export class Client {
     }
   }
 
-  private lost(): void {
+  private lost(message = "The Jupyter server does not answer. Trying again…"): void {
     this.close();
-    for (const id of this.asked.keys()) this.receive({ id, error: OFFLINE });
-    for (const { key } of this.watchers) this.receive({ key, error: OFFLINE });
-    this.syncIn(RETRY_MS);
+    for (const id of this.asked.keys()) this.receive({ id, error: UNANSWERED });
+    for (const { key } of this.watchers) this.receive({ key, error: { code: "OFFLINE", message } });
+    this.syncIn(this.retry);
+    this.retry = Math.min(2 * this.retry, RETRY_MS.longest);
   }
 }

@@ -1,34 +1,65 @@
-/** The notebook widgets' entry point, for anywidget. */
+/** The notebook widgets' entry point, for anywidget. Its model is `View` in jupyter/widgets.py. */
 
-import type { RenderProps } from "@anywidget/types";
-import { render } from "preact";
+import type { AnyModel, RenderProps } from "@anywidget/types";
+import { useEffect, useRef, useState } from "preact/hooks";
 import { Client } from "./client";
-import "./style.css";
+import { Contents, type Shown } from "./contents";
+import type { ViewName } from "./dashboard";
+import { Connection, mount, onVisibility, useWatch } from "./hooks";
+import { NODE_INFO } from "./records";
+import "./style/index.css";
 import { commWire } from "./wires";
 
-type Actor = { actor_id: string; name: string; actor_type: string; state: string };
+type Traits = Shown & { kernel: string };
+type Props = { model: AnyModel<Traits>; server: Client | null; comm: Client };
 
-function Actors({ actors }: { actors: Actor[] }) {
-  if (!actors.length) return <p class="pk">No actors are running.</p>;
+function Widget({ model, server, comm }: Props) {
+  const [, redraw] = useState({});
+  useEffect(() => {
+    const onChange = () => redraw({});
+    model.on("change", onChange);
+    return () => model.off("change", onChange);
+  }, [model]);
+
+  const view = model.get("view");
+  // The server answers while the kernel is busy or dead, so once it has found the node, it stays.
+  const probe = useWatch(server, view === "trace" ? null : NODE_INFO);
+  const found = useRef(false);
+  found.current ||= probe.body !== undefined;
+  const client = server && (found.current || !probe.error) ? server : comm;
+
+  const onView = (name: ViewName) => {
+    model.set("view", name);
+    model.save_changes();
+  };
+  const [subject, members, trace] = [
+    model.get("subject"),
+    model.get("members"),
+    model.get("trace"),
+  ];
   return (
-    <table class="pk">
-      {actors.map((actor) => (
-        <tr key={actor.actor_id}>
-          <th>{actor.name}</th>
-          <td>{actor.actor_type}</td>
-          <td>{actor.state}</td>
-        </tr>
-      ))}
-    </table>
+    <Connection.Provider value={client}>
+      <Contents shown={{ view, subject, members, trace }} onView={onView} />
+    </Connection.Provider>
   );
 }
 
 export default {
-  render({ model, el }: RenderProps) {
-    const client = new Client(commWire(model));
-    client.setVisible(true);
-    return client.watch(["actors@1", "list"], ({ body, error }) => {
-      render(error?.message ?? <Actors {...(body as { actors: Actor[] })} />, el);
-    });
+  render({ model, el }: RenderProps<Traits>) {
+    const life = new AbortController();
+    const kernel = model.get("kernel");
+    const wire = kernel && globalThis.pulsingServerWire?.(kernel);
+    const server = wire ? new Client(wire) : null;
+    const comm = new Client(commWire(model), "Waiting for the kernel…");
+    const root = el.appendChild(document.createElement("div"));
+    root.className = "pk-widget";
+    el.style.flex = "1 1 auto"; // to share the width of an HBox
+    mount(root, <Widget model={model} server={server} comm={comm} />, life.signal);
+    const report = (visible: boolean) => {
+      server?.setVisible(visible);
+      comm.setVisible(visible);
+    };
+    onVisibility(root, report, life.signal);
+    return () => life.abort();
   },
 };

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pickle import dumps, loads
 from typing import TYPE_CHECKING, Any
 
-from pulsing_kernel.client import session
+from pulsing_kernel.client import session, tracing
 from pulsing_kernel.protocol.errors import ActorDied, ServiceError
 from pulsing_kernel.protocol.frames import (
     CANCEL,
@@ -18,6 +18,7 @@ from pulsing_kernel.protocol.frames import (
     PLAIN_RESULT,
     PRINTED,
     TELL,
+    TRACED_CELL,
 )
 from pulsing_kernel.protocol.records import Obituary
 from pulsing_kernel.transport import attachment, failures, interrupts, parcel, reactor
@@ -107,7 +108,9 @@ class Connection:
             source.claim()
         pending[ident] = call
         job = current_job.get()
-        if self.transmit(kind, ident, job.cell if job else attachment.cell, body, attached):
+        if (cell := job.cell if job else attachment.cell) >= TRACED_CELL:
+            tracing.observe_call(call, args, kwargs)
+        if self.transmit(kind, ident, cell, body, attached):
             return call
         if not self.settle(ident):  # the actor's end has failed it already
             return call

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Generator
 from typing import Any, Self
 
-from pulsing_kernel.client import session
+from pulsing_kernel.client import session, tracing
 from pulsing_kernel.protocol import wire
 from pulsing_kernel.protocol.errors import Code, ServiceError
 from pulsing_kernel.transport import reactor
@@ -43,6 +43,7 @@ class System(Ready):
         request_id, frames = wire.encode_request(service, operation, body, timeout, traceparent)
         call = self._exchange(request_id, frames, _open_reply)
         call.label = f"{service} {operation}"
+        tracing.observe(call, service, operation)
         if timeout is not None:
             _expire(call, timeout)
         return call

@@ -19,6 +19,9 @@ _MOST_NAMES = 5
 
 def load_ipython_extension(shell: Any) -> None:
     magics.register(shell)
+    shell.display_formatter.mimebundle_formatter.for_type_by_name(
+        "pulsing_kernel.client.system", "ServiceProxy", _show_service
+    )
     if isinstance(session.frontend, Notebook):  # %reload_ext
         return
     session.frontend = notebook = Notebook(shell)
@@ -28,6 +31,12 @@ def load_ipython_extension(shell: Any) -> None:
     hooks.before()
     if kernel := getattr(shell, "kernel", None):
         _end_node_with(kernel)
+
+
+def _show_service(proxy: Any) -> Any:
+    from pulsing_kernel.jupyter.widgets import service_bundle
+
+    return service_bundle(proxy._system, proxy._service)
 
 
 def _end_node_with(kernel: Any) -> None:

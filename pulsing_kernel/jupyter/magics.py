@@ -25,6 +25,15 @@ def register(shell: Any) -> None:
 
     shell.register_magic_function(pulsing, "line_cell")
     shell.set_hook("complete_command", _complete, re_key=_MAGIC)
+    if _unwrap_trace not in shell.input_transformers_cleanup:
+        shell.input_transformers_cleanup.append(_unwrap_trace)
+
+
+def _unwrap_trace(lines: list[str]) -> list[str]:
+    """Have a traced cell run as an ordinary one, with its `await`s, its value and its errors."""
+    if len(lines) < 2 or lines[0].split() != ["%%pulsing", "trace"] or lines[1].startswith("%%"):
+        return lines
+    return ["get_ipython().run_cell_magic('pulsing', 'trace', '#')\n", *lines[1:]]
 
 
 def commands(is_cell: bool) -> dict[str, Command]:

@@ -1,4 +1,4 @@
-"""The views as notebook widgets."""
+"""The views as notebook widgets. The other end is labextension/widget.tsx."""
 
 import asyncio
 import threading
@@ -8,13 +8,20 @@ from pathlib import Path
 from typing import Any
 
 import anywidget
+import traitlets
 
-from pulsing_kernel.client.system import request
-from pulsing_kernel.jupyter.feed import Feed, Json, NoNode, Query
+from pulsing_kernel.client import session, tracing
+from pulsing_kernel.client.remote_system import RemoteSystem
+from pulsing_kernel.client.system import System
+from pulsing_kernel.jupyter.feed import Feed, Json, NoNode, Query, kernel_id
+from pulsing_kernel.jupyter.tables import Table
+from pulsing_kernel.protocol.errors import ServiceError
 from pulsing_kernel.transport import attachment
 
 _STATIC = Path(__file__).parent / "static"
+_DESCRIPTION = "application/vnd.pulsing.view+json"
 _SILENCE_SECONDS = 90  # a view renews its line well within this
+_SHARE_OF_A_CORE = 0.015
 
 
 @cache
@@ -26,15 +33,27 @@ def _background() -> asyncio.AbstractEventLoop:
 
 
 class View(anywidget.AnyWidget):
-    """A live view. `still` gives what stands in for it in a saved notebook or a terminal."""
+    """A live view of `node`. Setting `view` or `subject` changes what it shows.
 
-    _esm = (_STATIC / "widget.js").read_text()
-    _css = (_STATIC / "widget.css").read_text()
+    `still` gives the table that stands in for it in a saved notebook or a terminal.
+    """
 
-    def __init__(self, still: Callable[[], Any]) -> None:
+    _esm = (_STATIC / "widget.js").read_text("utf-8")
+    _css = (_STATIC / "widget.css").read_text("utf-8")
+
+    view = traitlets.Unicode().tag(sync=True)
+    subject = traitlets.Unicode().tag(sync=True)
+    members = traitlets.List(traitlets.Unicode()).tag(sync=True)  # the names in a pool
+    kernel = traitlets.Unicode().tag(sync=True)  # by which the Jupyter server can find the node
+    trace = traitlets.Dict().tag(sync=True)
+
+    def __init__(self, node: System, still: Callable[[], Any], **traits: Any) -> None:
+        self._node = node
         self._still = still
         self._lines: dict[str, tuple[Feed, asyncio.TimerHandle]] = {}
-        super().__init__()
+        if not isinstance(node, RemoteSystem):
+            traits["kernel"] = kernel_id(session.frontend.about().get("connection_file"))
+        super().__init__(**traits)
         self.on_msg(self._on_message)
 
     def close(self) -> None:
@@ -44,6 +63,8 @@ class View(anywidget.AnyWidget):
 
     def _repr_mimebundle_(self, **kwargs: Any) -> Any:
         data, metadata = super()._repr_mimebundle_(**kwargs) or ({}, {})
+        if self.kernel:  # with this, JupyterLab can draw it when the widget has gone
+            data[_DESCRIPTION] = self.get_state(["view", "subject", "members", "trace"])
         still = self._still()
         return {**data, "text/plain": repr(still), "text/html": still._repr_html_()}, metadata
 
@@ -56,12 +77,15 @@ class View(anywidget.AnyWidget):
             self.send({"line": line, **reply})
 
         if line in self._lines:
-            self._lines[line][1].cancel()
-        feed = self._lines[line][0] if line in self._lines else Feed(self._ask, send)
+            feed, timer = self._lines[line]
+            timer.cancel()
+        else:
+            feed = Feed(self._ask, send, _SHARE_OF_A_CORE)
         # This is the loop that reads renewals: a cell that holds them up holds the timer up too.
         timer = asyncio.get_running_loop().call_later(_SILENCE_SECONDS, self._hang_up, line)
         self._lines[line] = feed, timer
         _background().call_soon_threadsafe(feed.receive, message)
+        return None
 
     def _hang_up(self, line: str) -> None:
         if entry := self._lines.pop(line, None):
@@ -69,6 +93,18 @@ class View(anywidget.AnyWidget):
             _background().call_soon_threadsafe(entry[0].close)
 
     async def _ask(self, query: Query) -> Any:
-        if attachment.current is None:  # looking must not start one
+        if attachment.current is None and not isinstance(self._node, RemoteSystem):
             raise NoNode("This kernel has no node now. One starts when it is next used.")
-        return await request(*query)
+        tracing.muted.set(True)
+        return await self._node.request(*query)
+
+
+def service_bundle(node: System, service: str) -> Any:
+    """How `pk.service(id)` displays."""
+    try:
+        found = node.request("runtime@1", "services/get", {"id": service}, timeout=10).result()
+    except ServiceError as refusal:
+        return {"text/plain": f"<service {service}: {refusal.message}>"}
+    notes = [f"{service} is {found['state']} and {found['health']}."]
+    still = Table(found["manifest"]["operations"], ("name", "access", "doc"), notes=notes)
+    return View(node, lambda: still, view="service", subject=service)._repr_mimebundle_()

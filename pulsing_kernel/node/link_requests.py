@@ -61,6 +61,16 @@ class LinkRequests:
         self._host.relay.flush()
         request.answer()
 
+    def trace(self, peer: Peer, request: Request, *event: Any) -> None:
+        if owner := self._host.relay.owner:
+            owner.tell("trace", *event)
+
+    def catch_up(self, peer: Peer, request: Request) -> None:
+        """Answer once all that the other processes have sent has been handled."""
+        for other in self._host.peers - {peer}:
+            other.catch_up()
+        request.answer()
+
     # Hosts of sandboxed workers.
 
     def sandbox(self, peer: Peer, request: Request, preload: list[str]) -> None:

@@ -30,5 +30,6 @@ PRINTED = 0x80
 STREAM_WINDOW = 256  # credits that a stream may be ahead of its reader
 STREAM_CREDIT_BYTES = 256 * 1024  # an item costs one credit, and one more for each of these
 
+TRACED_CELL = 1 << 31  # added to the number of a cell under `%%pulsing trace`
 SERVICE_CELL = 0xFFFFFFFF  # the cell of requests that the node passes to a mounted actor
 STACK_SIGNAL = 40  # a real-time signal: makes a worker print its stacks, even with the GIL held

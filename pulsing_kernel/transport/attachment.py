@@ -115,6 +115,7 @@ def _lend(request: Request, region_ids: list[int]) -> None:
 
 
 handlers.update(lend=_lend, identity=lambda request, identity: None)  # until there is a client
+handlers.update(trace=lambda request, *event: None)  # until a cell is traced
 
 
 def _after_fork() -> None:
