@@ -1,5 +1,8 @@
+import gc
+import warnings
+
 import pytest
-from helpers import Kernel
+from helpers import RAY_SETTINGS, Kernel
 
 import pulsing_kernel as pk
 
@@ -11,6 +14,8 @@ def own_home(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in ("XDG_CONFIG_HOME", "IPYTHONDIR", "JUPYTER_DATA_DIR", "JUPYTER_CONFIG_DIR"):
             patch.setenv(name, str(home / name.lower()))
+        for name, value in RAY_SETTINGS.items():
+            patch.setenv(name, value)
         yield
 
 
@@ -49,6 +54,16 @@ def kernel(start_kernel):
     return start_kernel()
 
 
-@pytest.fixture(params=["process", "kernel"])
-def placement(request, node):
-    return request.param
+@pytest.fixture(scope="module")
+def local_ray():
+    """A Ray cluster of one machine, which keeps to loopback."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        ray = pytest.importorskip("ray")
+        settings = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
+        ray.init("local", num_cpus=2, object_store_memory=300 << 20, **settings)
+    yield ray
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        ray.shutdown()
+        gc.collect()  # Ray leaves files open

@@ -14,6 +14,12 @@ import psutil
 from jupyter_client import KernelManager
 
 PATIENCE = 30
+RAY_SETTINGS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_AUTH_MODE": "token",
+    "RAY_AUTH_TOKEN": os.urandom(16).hex(),  # or Ray would save one in the home folder
+}
 
 
 def eventually(condition, timeout=PATIENCE):

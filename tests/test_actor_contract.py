@@ -127,6 +127,13 @@ class Async:
         return self.log
 
 
+@pytest.fixture(params=["process", "kernel", "ray"])
+def placement(request, node):
+    if request.param == "ray":
+        request.getfixturevalue("local_ray")
+    return request.param
+
+
 @pytest.fixture
 def remote(placement):
     return lambda cls, **options: pk.remote(cls, placement=placement, **options)

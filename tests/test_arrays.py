@@ -51,7 +51,8 @@ def transport():
 
 
 @pytest.mark.parametrize("size", SIZES)
-def test_a_shared_array_is_one_array(placement, size):
+@pytest.mark.parametrize("placement", ["process", "kernel"])
+def test_a_shared_array_is_one_array(node, placement, size):
     box, array = Box.options(placement=placement).spawn(), pk.shm.share(np.zeros(size))
     box.put(array).result()
     array[0] = 1
@@ -240,6 +241,7 @@ def test_metrics_tell_shared_bytes_from_copied_ones(box):
         "zero_copy_bytes": 1000,
         "copied_bytes": 500_000,
         "fallbacks": 0,
+        "network_bytes": 0,
     }
 
 

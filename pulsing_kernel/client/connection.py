@@ -3,7 +3,7 @@
 import itertools
 import socket
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pickle import dumps, loads
 from typing import TYPE_CHECKING, Any
 
@@ -184,15 +184,8 @@ class Waiter(Call[None]):
         return [] if self.finished else [self._actor]
 
 
-class SocketConnection(Connection):
-    source: reactor.Source
-
-    def __init__(self, route: "Route", sock: socket.socket) -> None:
-        super().__init__(route)
-        self._channel = Channel(sock, self._on_frame, self._on_end, reactor.current().when_writable)
-        self.source = reactor.Source(self._channel.fd, self._channel.read)
-        self.transmit = self._channel.send  # type: ignore[method-assign]
-        self.closed = False
+class ParcelConnection(Connection):
+    """To an actor in another process."""
 
     @interrupts.exposed
     def pack(self, message: Any, name: str, args: Any, kwargs: Any) -> tuple[Any, Any, int]:
@@ -202,6 +195,32 @@ class SocketConnection(Connection):
             return parcel.pack(message)
         except Exception as error:
             raise self.route.unsendable(name, args, kwargs, error) from None
+
+    def portable(self, packed: parcel.Packed) -> Any:
+        """A parcel as `transmit` takes it."""
+        return packed
+
+    def adopt(self, attached: Any) -> parcel.Attached:
+        return parcel.adopt(attached)
+
+    def on_frame(self, kind: int, ident: int, cost: int, body: bytes, attached: Any) -> None:
+        if kind == PLAIN_RESULT:
+            if call := self.settle(ident):
+                call.finish(loads(body))
+            return
+        arrived = kind, body, self.adopt(attached) if attached else ()
+        self.deliver(kind & ~PRINTED, ident, arrived, _open, cost)
+
+
+class SocketConnection(ParcelConnection):
+    source: reactor.Source
+
+    def __init__(self, route: "Route", sock: socket.socket) -> None:
+        super().__init__(route)
+        self._channel = Channel(sock, self.on_frame, self._on_end, reactor.current().when_writable)
+        self.source = reactor.Source(self._channel.fd, self._channel.read)
+        self.transmit = self._channel.send  # type: ignore[method-assign]
+        self.closed = False
 
     def flush(self) -> None:
         self._channel.wait_flushed(1.0)
@@ -215,14 +234,6 @@ class SocketConnection(Connection):
         self.closed = True
         self.source.close()
         self._channel.close()
-
-    def _on_frame(self, kind: int, ident: int, cost: int, body: bytes, fds: Sequence[int]) -> None:
-        if kind == PLAIN_RESULT:
-            if call := self.settle(ident):
-                call.finish(loads(body))
-            return
-        arrived = kind, body, parcel.adopt(fds) if fds else ()
-        self.deliver(kind & ~PRINTED, ident, arrived, _open, cost)
 
 
 def _open(arrived: tuple[int, bytes, parcel.Attached]) -> Any:

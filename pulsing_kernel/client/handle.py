@@ -88,6 +88,12 @@ class Handle:
             f"setting {name!r} on a handle would not reach the actor: call a method"
         )
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Handle) and self._claim.route.id == other._claim.route.id
+
+    def __hash__(self) -> int:
+        return hash(self._claim.route.id)
+
     def __dir__(self) -> list[str]:
         return list(self._claim.route.identity["methods"])
 

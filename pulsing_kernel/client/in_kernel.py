@@ -10,10 +10,10 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from pulsing_kernel.client.connection import Connection
-from pulsing_kernel.client.route import Route
+from pulsing_kernel.client.route import Route, routes
 from pulsing_kernel.protocol.errors import Code, ServiceError
 from pulsing_kernel.protocol.frames import FAILURE, ITEM, STREAM_CREDIT_BYTES
-from pulsing_kernel.protocol.records import Birth, Spawn
+from pulsing_kernel.protocol.records import Birth, Obituary, Spawn
 from pulsing_kernel.runtime.actor import Actor
 from pulsing_kernel.runtime.callers import Inbound
 from pulsing_kernel.runtime.job import Caller, Job
@@ -135,6 +135,7 @@ def _spawn(node: attachment.Attachment, request: Spawn, recipe: Recipe) -> Route
     life = _new_life(request["birth"], recipe)
     route = Route.to(request["identity"])
     route.connection = connection = LocalConnection(route)
+    route.dial = lambda: LocalConnection(route) if route.id in hosted else None  # type: ignore[method-assign]
     node.link.ask(connection.on_obituary, "spawn", request)
     life.start()
     return route
@@ -154,7 +155,14 @@ def _new_life(birth: Birth, recipe: Recipe) -> Life:
     return Life(birth, recipe, slot, SharedThreads, _inbound)
 
 
-def _retire(request: Request | None, actor_id: str, final: bool) -> None:
+def _on_retire(request: Request, actor_id: str, obituary: Obituary) -> None:
+    connection = route.connection if (route := routes.get(actor_id)) else None
+    _retire(actor_id, obituary["final"])
+    if isinstance(connection, LocalConnection):  # the node may know it only as the next life's
+        connection.on_obituary(obituary)
+
+
+def _retire(actor_id: str, final: bool) -> None:
     """One life is over. Unless it was the last, the next takes calls but awaits `revive`."""
     old = hosted.pop(actor_id, None) if final else hosted.get(actor_id)
     if old is None:
@@ -168,7 +176,7 @@ def _retire(request: Request | None, actor_id: str, final: bool) -> None:
 
 def _retire_all() -> None:
     for actor_id in [key for key, life in hosted.items() if not life.is_main]:
-        _retire(None, actor_id, True)
+        _retire(actor_id, True)
 
 
 def _revive(request: Request, actor_id: str) -> None:
@@ -182,5 +190,5 @@ def _after_fork() -> None:
     _loop.cache_clear()
 
 
-attachment.handlers.update(retire=_retire, revive=_revive)
+attachment.handlers.update(retire_kernel=_on_retire, revive=_revive)
 os.register_at_fork(after_in_child=_after_fork)

@@ -46,6 +46,10 @@ class Route:
     def to(cls, identity: Identity) -> "Route":
         return routes.get(identity["id"]) or routes.setdefault(identity["id"], cls(identity))
 
+    def dial(self) -> Connection | None:
+        """A placement that needs no socket from this process replaces this."""
+        return None
+
     def claim(self) -> Claim:
         if (claim := self._claim() if self._claim else None) is None:
             claim = Claim(self)
@@ -118,12 +122,8 @@ class Route:
             if node is None or self.obituary is not None:
                 return None
             if self.connection is closed:
-                if self.id in hosted and not hosted[self.id].is_main:
-                    from pulsing_kernel.client.in_kernel import LocalConnection
-
-                    connection: Connection = LocalConnection(self)
-                    attached = []
-                else:
+                attached = []
+                if (connection := self.dial()) is None:
                     near, far = socket_pair()
                     connection, attached = SocketConnection(self, near), [far]
                 self.connection = connection
@@ -176,6 +176,7 @@ def _after_fork() -> None:
     for route in routes.values():
         route.ends_with_handle = False
         route.connection = Connection(route)
+        vars(route).pop("dial", None)
 
 
 attachment.handlers["identity"] = _on_identity

@@ -3,6 +3,8 @@
 import os
 import sys
 from functools import cached_property
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 from pulsing_kernel.client import description, fingerprint, session
@@ -18,8 +20,6 @@ from pulsing_kernel.transport import attachment, captures, interrupts, parcel
 from pulsing_kernel.transport.call import Call, current_job
 from pulsing_kernel.transport.channel import HasFileno
 from pulsing_kernel.transport.link import socket_pair
-
-_THREAD_VARIABLES = ["OMP", "OPENBLAS", "MKL", "BLIS", "NUMEXPR"]
 
 
 class ClassFacts:
@@ -105,6 +105,11 @@ class Blueprint:
             from pulsing_kernel.client import in_kernel
 
             route = in_kernel.spawn(node, spawn, cls, self.args, self.kwargs)
+        elif options.placement == "ray":
+            spawn["around"] = around = _surroundings(options)
+            around["env"] = {"MPLBACKEND": around["env"].get("MPLBACKEND", "")}  # secrets stay here
+            route = _ray_engine().spawn(node, spawn, self._code.packed, self._arguments)
+            route.code_digest = self._code.digest
         else:
             route = self._spawn_process(node, spawn, self._code, self._arguments)
         route.cls, route.ends_with_handle = cls, name is None
@@ -160,14 +165,18 @@ class Blueprint:
         return handle
 
 
+def _ray_engine() -> Any:
+    """It is built on this package, so it is found by name."""
+    if find_spec("ray") is None:
+        raise ModuleNotFoundError('placement="ray" needs Ray: pip install ray', name="ray")
+    return import_module("pulsing_kernel.ray_engine.placing")
+
+
 def _surroundings(options: Options) -> Surroundings:
-    env = dict(os.environ)
-    if options.threads:
-        env |= {f"{library}_NUM_THREADS": str(options.threads) for library in _THREAD_VARIABLES}
     with open("/proc/self/status", "rb") as status:  # os.umask can only read it by changing it
         umask = int(status.read().partition(b"Umask:")[2].split()[0], 8)
     return Surroundings(
-        env=env | (options.env or {}),
+        env=os.environ | options.variables(),
         cwd=os.getcwd(),
         path=[str(entry) for entry in sys.path],
         argv=[str(argument) for argument in sys.argv],

@@ -4,7 +4,7 @@ import sys
 from typing import Any, NamedTuple
 
 from pulsing_kernel.client import description, fingerprint, session
-from pulsing_kernel.client.connection import ActorCall, SocketConnection
+from pulsing_kernel.client.connection import ActorCall, ParcelConnection
 from pulsing_kernel.client.route import Route, routes
 from pulsing_kernel.protocol.frames import CONTROL
 from pulsing_kernel.protocol.records import Identity
@@ -70,9 +70,11 @@ def send_upgrade(route: Route, cls: type, code: Code | None = None) -> Call[Any]
     connection = route.connection
     if connection.closed:
         connection = route.connect(connection) or connection
-    if isinstance(connection, SocketConnection):
+    packed: Any = cls, (), 0
+    if isinstance(connection, ParcelConnection):
         code = code or pack_class(cls)
-    body, regions, _ = packed = code.packed if code else (cls, (), 0)
+        packed = connection.portable(code.packed)
+    body, regions, _ = code.packed if code else (b"", (), 0)
     identity: Identity = {
         **route.identity,
         "module": str(cls.__module__),
@@ -80,7 +82,7 @@ def send_upgrade(route: Route, cls: type, code: Code | None = None) -> Call[Any]
         "methods": description.methods(cls),
     }
     marks = fingerprint.of_constructor(cls) if identity["keep"] else {}
-    details = identity, body if code else b"", description.traits(cls), marks
+    details = identity, body, description.traits(cls), marks
     applied: Call[Any] = Call()
 
     def apply(sent: Call[Any]) -> None:

@@ -31,7 +31,7 @@ def overview(node: System) -> Sections:
 def actors(node: System, ended: bool = False) -> Table:
     rows = _get(node, "actors@1", "list", ended=ended)["actors"]
     columns: Columns = (
-        *("name", Column("actor_type", "type"), "state", _PID, "placement", _UPTIME),
+        *("name", Column("actor_type", "type"), "state", _PID, "placement", "host", _UPTIME),
         *(number("restarts"), Column("keep", show=lambda kept: "kept" if kept else "")),
         Column("cause", "last ending"),
     )
@@ -64,6 +64,8 @@ def metrics(node: System) -> Table:
         f"{snapshot['messages_total']:,} messages. Arrays: {size(snapshot['zero_copy_bytes'])} "
         f"passed without a copy, {size(snapshot['copied_bytes'])} copied."
     )
+    if crossed := snapshot["network_bytes"]:
+        arrays += f" {size(crossed)} went through Ray."
     return Table(snapshot["actors"], columns, "No actors are running.", [arrays])
 
 

@@ -21,7 +21,7 @@ from pulsing_kernel.node.metrics import Metrics
 from pulsing_kernel.node.output import Relay
 from pulsing_kernel.node.ownership import Ownership
 from pulsing_kernel.node.peers import Peer
-from pulsing_kernel.node.placements import InCaller, InProcess
+from pulsing_kernel.node.placements import InCaller, InProcess, OnRay
 from pulsing_kernel.node.processes import Processes
 from pulsing_kernel.node.registry import Record, Registry
 from pulsing_kernel.node.sandboxes import Sandboxes
@@ -62,7 +62,11 @@ class ActorSystem:
         self.processes = Processes(template)
         self.sandboxes = Sandboxes(self.processes, self.root)
         self.in_process = InProcess(key, self.processes, self.relay, self._attach)
-        placements: dict[str, Placement] = {"process": self.in_process, "kernel": InCaller()}
+        placements: dict[str, Placement] = {
+            "process": self.in_process,
+            "kernel": InCaller(),
+            "ray": OnRay(key, self._attach),
+        }
         self.supervisor = Supervisor(self.registry, placements, self.relay, self._on_life_over)
         self.ownership = Ownership(self.supervisor, self.memory, self.relay, self.shut_down)
 

@@ -101,7 +101,8 @@ class LinkRequests:
         if self._host.directory.state != State.READY:
             raise ServiceError(Code.UNAVAILABLE, "the node is shutting down")
         fds, request.fds = request.fds, []
-        sock = fds.pop(0) if fds else None
+        has_socket = len(fds) > sum(count for _, count in spawn["parcels"])
+        sock = fds.pop(0) if has_socket else None
         record = Record(spawn, fds, peer)
         self._host.supervisor.spawn(record)
         self._host.supervisor.connect(record.id, sock, request.answer)
@@ -157,6 +158,10 @@ class LinkRequests:
                     other.tell("identity", identity)
             record.upgrade(identity, request.fds, *code)
         request.answer()
+
+    def placed(self, peer: Peer, request: Request, actor_id: str, machine: str, pid: int) -> None:
+        if record := self._host.registry.living.get(actor_id):
+            record.life.elsewhere = machine, pid
 
     # Processes in which actors live.
 

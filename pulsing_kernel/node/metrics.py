@@ -20,6 +20,7 @@ _OF_PROCESS = {
     "zero_copy_bytes": counters.ZERO_COPY_BYTES,
     "copied_bytes": counters.COPIED_BYTES,
     "fallbacks": counters.FALLBACKS,
+    "network_bytes": counters.NETWORK_BYTES,
 }
 _NO_COUNTS = [0] * counters.HISTOGRAM
 _NO_PAST: Counter[str] = Counter()

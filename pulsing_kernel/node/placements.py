@@ -4,15 +4,18 @@ import asyncio
 import os
 import socket
 from collections.abc import Callable
+from contextlib import suppress
 
 from pulsing_kernel.node.output import Pipes, Relay
 from pulsing_kernel.node.peers import Peer
 from pulsing_kernel.node.processes import Process, Processes
 from pulsing_kernel.node.registry import Ending, Life, Record
 from pulsing_kernel.node.template import Recipe
+from pulsing_kernel.protocol.errors import ServiceError
 from pulsing_kernel.protocol.frames import STACK_SIGNAL
 from pulsing_kernel.sandbox import family
 from pulsing_kernel.shm.counters import CELL
+from pulsing_kernel.transport.link import socket_pair
 
 _MEMORY_CHECK_SECONDS = 0.02
 
@@ -80,12 +83,7 @@ class InProcess:
             process = life.process = await self._processes.start(recipe, *life.pipes.ends)
         if life.pipes in self._own_pipes:
             life.pipes.close_ends()
-        host = life.host = self._attach(process.link, process.pid)
-        birth = self._key, spawn["birth"], spawn["around"], *spawn["parcels"]
-        host.tell("birth", *birth, attached=record.regions)
-        while life.callers:
-            sock, data_only = life.callers.pop(0)
-            host.tell("connect", record.id, data_only, attached=[sock])
+        _give_birth(self._key, record, self._attach(process.link, process.pid))
         if life.doomed.is_set():
             process.kill()
         return process
@@ -102,6 +100,41 @@ class InProcess:
         life.host.catch_up()
         life.doom(Ending(family.describe_exit(code), code != 0))
         life.host.close()
+
+
+class OnRay:
+    """In a Ray actor. The process that spawned it starts that, and carries its link."""
+
+    def __init__(self, key: str, attach: Callable[[socket.socket, int], Peer]) -> None:
+        self._key = key
+        self._attach = attach
+
+    async def live(self, record: Record, life: Life) -> None:
+        near, far = socket_pair()
+        host, over = self._attach(near, record.parent.pid), asyncio.Event()
+
+        def on_end(cause: str | ServiceError, _: object) -> None:
+            host.catch_up()
+            life.doom(Ending(cause if isinstance(cause, str) else "ended with its spawner", True))
+            over.set()
+
+        record.parent.link.ask(on_end, "live_on_ray", record.id, attached=[far])
+        del far
+        _give_birth(self._key, record, host)
+        await life.doomed.wait()
+        with suppress(TimeoutError):  # one that ended by itself is still closing its files
+            await asyncio.wait_for(over.wait(), 1.0)
+        host.close()
+
+
+def _give_birth(key: str, record: Record, host: Peer) -> None:
+    spawn, life = record.spawn, record.life
+    life.host = host
+    birth = key, spawn["birth"], spawn["around"], *spawn["parcels"]
+    host.tell("birth", *birth, attached=record.regions)
+    while life.callers:
+        sock, data_only = life.callers.pop(0)
+        host.tell("connect", record.id, data_only, attached=[sock])
 
 
 def private_memory(pid: int) -> int:

@@ -29,6 +29,7 @@ class Life:
     def __init__(self, host: Peer | None) -> None:
         self.host = host
         self.process: Process | None = None
+        self.elsewhere: tuple[str, int] | None = None  # on another machine: its address and the pid
         self.pipes: Pipes | None = None
         self.counts: memoryview | None = None
         self.began = time.monotonic()
@@ -74,7 +75,7 @@ class Record:
 
     def new_life(self) -> Life:
         self.spawn["fingerprint"] = self._next_fingerprint
-        return Life(None if self.in_process else self.parent)
+        return Life(self.parent if self.options.placement == "kernel" else None)
 
     def upgrade(
         self,
@@ -98,12 +99,15 @@ class Record:
 
     def describe(self) -> dict[str, Any]:
         life, ended = self.life, self.gone.is_set()
+        is_local = life.host and self.options.placement != "ray"
+        machine, pid = life.elsewhere or (None, life.host.pid if life.host and is_local else None)
         return {
             "name": self.name,
             "actor_id": self.id,
             "actor_type": self.spawn["identity"]["type"],
             "state": self.state,
-            "pid": life.host.pid if life.host else None,
+            "pid": pid,
+            "host": machine,
             "uptime_secs": 0.0 if ended else round(time.monotonic() - life.began, 3),
             "placement": self.options.placement,
             "named": self.spawn["named"],
@@ -121,9 +125,8 @@ class Registry:
         self.ended: dict[str, Record] = {}
         self.created = 0
         self.stopped = 0
-        self._by_name: dict[
-            str, list[Record]
-        ] = {}  # oldest first; several while one replaces another
+        # Oldest first. There are several while one replaces another.
+        self._by_name: dict[str, list[Record]] = {}
 
     def add(self, record: Record) -> None:
         self.living[record.id] = record

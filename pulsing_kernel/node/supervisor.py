@@ -182,8 +182,6 @@ class Supervisor:
             self._report(record, cause, delay)
         logs = record.log.tail(_LOG_LINES).rstrip()[-4000:] if failed else ""
         record.obituary = obituary = Obituary(cause=cause, logs=logs, final=final, error=error)
-        if not record.in_process:
-            record.parent.tell("retire", record.id, final)
         if final:
             record.state = "failed" if failed else "stopped"
             self.registry.bury(record)
@@ -194,6 +192,8 @@ class Supervisor:
             record.state, record.wanted = "restarting", "run"
             record.restarts += 1
             record.life = record.new_life()
+        if not record.in_process:
+            record.parent.tell(f"retire_{record.options.placement}", record.id, obituary)
         life.callers.clear()
         while life.mourners:
             life.mourners.pop()(obituary)

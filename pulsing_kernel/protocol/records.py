@@ -15,6 +15,15 @@ class Options(NamedTuple):
     threads: int | None = None
     env: dict[str, str] | None = None
     placement: str = "process"
+    num_cpus: float | None = None
+    num_gpus: float | None = None
+    resources: dict[str, float] | None = None
+    address: str | None = None
+
+    def variables(self) -> dict[str, str]:
+        """The environment variables that `threads` and `env` set."""
+        libraries = ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMEXPR") if self.threads else ()
+        return {f"{name}_NUM_THREADS": str(self.threads) for name in libraries} | (self.env or {})
 
 
 class Surroundings(TypedDict):

@@ -63,23 +63,13 @@ class Inbound:
                 channel.read()
 
 
-class SocketCaller(Caller):
+class ParcelCaller(Caller):
     """Another Python process, which sends and takes parcels."""
 
-    def __init__(self, actor: Actor, inbound: Inbound, fd: int) -> None:
+    def __init__(self, actor: Actor, send: Callable[..., object]) -> None:
         super().__init__()
         self._actor = actor
-        self._inbound = inbound
-        sock = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, fd)
-        self.channel = Channel(sock, self._on_frame, self.close, reactor.current().when_writable)
-        actor.callers.add(self)
-        inbound.add(self.channel)
-
-    def _on_frame(self, kind: int, ident: int, cell: int, body: bytes, fds: Sequence[int]) -> None:
-        job = Job(self._actor, self, kind, ident, cell, body)
-        if fds:
-            job.attached = parcel.adopt(fds)
-        self._actor.accept(job)
+        self._send = send  # takes a frame
 
     def open(self, job: Job) -> Any:
         return parcel.unpack(job.payload, job.attached)
@@ -87,19 +77,19 @@ class SocketCaller(Caller):
     def reply(self, job: Job, kind: int, value: object) -> int:
         if type(value) in PLAIN:
             if kind == RESULT and not attachment.printed:
-                self.channel.send(PLAIN_RESULT, job.ident, 0, dumps(value, 5))
+                self._send(PLAIN_RESULT, job.ident, 0, dumps(value, 5))
                 return 0
             body, size = dumps(value, 5), 0
             attached: Sequence[Any] = ()
         else:
-            body, attached, size = self._pack(job, value)
+            body, attached, size = self.pack(job, value)
         cost = 1 + size // STREAM_CREDIT_BYTES if kind == ITEM else 0
         if attachment.printed and job.kind != MESSAGE:  # messages are acknowledged by the reactor
             kind |= _flush_output()
-        self.channel.send(kind, job.ident, cost, body, attached)
+        self._send(kind, job.ident, cost, body, attached)
         return cost
 
-    def _pack(self, job: Job, value: object) -> parcel.Packed:
+    def pack(self, job: Job, value: object) -> parcel.Packed:
         if parcel.is_plain((value,)):
             return dumps(value, 5), (), 0
         try:
@@ -112,7 +102,23 @@ class SocketCaller(Caller):
 
     def fail(self, job: Job, error: BaseException) -> None:
         body = failures.pack_failure(error)
-        self.channel.send(FAILURE | _flush_output(), job.ident, 0, body)
+        self._send(FAILURE | _flush_output(), job.ident, 0, body)
+
+
+class SocketCaller(ParcelCaller):
+    def __init__(self, actor: Actor, inbound: Inbound, fd: int) -> None:
+        self._inbound = inbound
+        sock = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, fd)
+        self.channel = Channel(sock, self._on_frame, self.close, reactor.current().when_writable)
+        super().__init__(actor, self.channel.send)
+        actor.callers.add(self)
+        inbound.add(self.channel)
+
+    def _on_frame(self, kind: int, ident: int, cell: int, body: bytes, fds: Sequence[int]) -> None:
+        job = Job(self._actor, self, kind, ident, cell, body)
+        if fds:
+            job.attached = parcel.adopt(fds)
+        self._actor.accept(job)
 
     def close(self) -> None:
         self._inbound.remove(self.channel)

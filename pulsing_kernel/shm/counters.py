@@ -11,7 +11,7 @@ SLOTS = 1 << 17  # sparse: only the slots in use take memory
 _SLOT_BYTES = 1024
 
 # Slot 0 holds the figures of the process.
-ZERO_COPY_BYTES, COPIED_BYTES, FALLBACKS, CELL = range(4)
+ZERO_COPY_BYTES, COPIED_BYTES, FALLBACKS, NETWORK_BYTES, CELL = range(5)
 # Each other slot holds those of one actor, then its histogram of call times.
 QUEUED, RUNNING, CALLS, ERRORS, ITEMS, HISTOGRAM = range(6)
 _BUCKETS = _SLOT_BYTES // 8 - HISTOGRAM
@@ -51,6 +51,10 @@ class Table:
 
     def slot(self, index: int) -> memoryview:
         return self.region.view(index * _SLOT_BYTES, _SLOT_BYTES).cast("Q")
+
+    def first_slots(self) -> bytes:
+        """All that a worker counts: the figures of its process and of its one actor."""
+        return bytes(self.region.view(0, 2 * _SLOT_BYTES))
 
     def clear(self, index: int) -> None:
         self.region.view(index * _SLOT_BYTES, _SLOT_BYTES)[:] = bytes(_SLOT_BYTES)

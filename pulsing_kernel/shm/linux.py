@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import os
 import resource
+from contextlib import suppress
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_void_p
@@ -28,6 +29,15 @@ def create(kind: str, size: int) -> int:
 def kind_of(fd: int) -> str:
     """The `kind` that the memfd was created with."""
     return os.readlink(f"/proc/self/fd/{fd}").removeprefix("/memfd:pulsing-").split()[0]
+
+
+def written_size(fd: int) -> int:
+    """Where the last page that was written to ends."""
+    end = 0
+    with suppress(OSError):  # there is no more data
+        while True:
+            end = os.lseek(fd, os.lseek(fd, end, os.SEEK_DATA), os.SEEK_HOLE)
+    return end
 
 
 def map_file(fd: int, size: int, *, private: bool, at: int | None = None) -> int:

@@ -1,4 +1,4 @@
-"""Runs an actor on the main thread, which reads the callers' sockets itself between calls."""
+"""Runs an actor on one thread, which reads the callers' sockets itself between calls."""
 
 import queue
 import signal
@@ -20,13 +20,13 @@ if TYPE_CHECKING:
 _get_ident = threading.get_ident
 
 
-class MainThread:
+class OwnThread:
     def __init__(self, actor: Actor, inbound: Inbound) -> None:
         self.finished = False  # the wait for work is over
         self._actor = actor
         self._inbound = inbound
         self._source = inbound.source
-        self._thread = threading.main_thread().ident
+        self._thread: int | None = None
         self._asleep = False
         self._bell: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -36,7 +36,9 @@ class MainThread:
     @interrupts.protected
     def serve(self, ended: Callable[[], bool], is_async: bool) -> None:
         """Work until `ended`. An actor gets an event loop only if it turns out to need one."""
-        signal.signal(signal.SIGINT, self._on_sigint)
+        self._thread = _get_ident()
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGINT, self._on_sigint)
         self._ended = ended
         work, attend = self._actor.work, self._source.attend
         while self._loop is None and not is_async:
@@ -62,7 +64,7 @@ class MainThread:
                 self._soon(self._step)
         elif self._asleep:
             self._bell.put(None)
-        elif _get_ident() != self._thread:
+        elif self._thread not in (None, _get_ident()):
             self._inbound.ring()
 
     def start(self, coroutine: Coroutine[Any, Any, None]) -> None:

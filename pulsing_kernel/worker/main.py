@@ -20,7 +20,7 @@ from pulsing_kernel.transport import attachment, parcel, pickling
 from pulsing_kernel.transport.call import Call
 from pulsing_kernel.transport.link import Request
 from pulsing_kernel.worker import linux, output, rich_output
-from pulsing_kernel.worker.engine import MainThread
+from pulsing_kernel.worker.engine import OwnThread
 
 
 class ProcessLife(Life):
@@ -32,40 +32,59 @@ class ProcessLife(Life):
 
 def main(link_fd: int) -> None:
     node = attachment.Attachment(socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, link_fd), "")
+    node.on_end.append(lambda: os._exit(1))
+    life, around = await_birth(node, [])
+    linux.set_name(life.actor.name)
+    linux.volunteer_for_oom_kill()
+    _settle_into(around)
+    faulthandler.enable(2, all_threads=False)
+    faulthandler.register(STACK_SIGNAL, 2)
+    serve(life)
+    sys.exit(life.exit_code)
+
+
+def await_birth(
+    node: attachment.Attachment, parts: list[Callable[[], Any]]
+) -> tuple[Life, Surroundings]:
+    """Wait to be told which actor to be. `parts` gives its arguments, if the node does not."""
     inbound = Inbound()
     born: Call[tuple[Life, Surroundings]] = Call()
     born.source = node.source
+
+    def recipe() -> tuple[type, Any, Any]:
+        # The one use empties the list, which frees their memory.
+        (cls, (args, kwargs)), _ = pickling.install(lambda: [parts.pop(0)() for _ in "12"])
+        return cls, args, kwargs
 
     def on_birth(
         request: Request, key: str, birth: Birth, around: Surroundings, *parcels: tuple[bytes, int]
     ) -> None:
         node.key = key
-        code, arguments = (_opener(request, body, count) for body, count in parcels)
-        stored = [code, arguments]  # emptied by the one use, which frees their memory
-
-        def recipe() -> tuple[type, Any, Any]:
-            (cls, (args, kwargs)), _ = pickling.install(lambda: [stored.pop(0)() for _ in "12"])
-            return cls, args, kwargs
-
-        life = ProcessLife(birth, recipe, 1, lambda a: MainThread(a, inbound), lambda: inbound)
+        parts[:0] = [_opener(request, body, count) for body, count in parcels]
+        life = ProcessLife(birth, recipe, 1, lambda a: OwnThread(a, inbound), lambda: inbound)
         life.start()
         born.finish((life, around))
 
     attachment.handlers["birth"] = on_birth
-    node.on_end.append(lambda: os._exit(1))
-    life, around = born.result()
-    node.source.release()
-    linux.set_name(life.actor.name)
-    linux.volunteer_for_oom_kill()
-    _settle_into(around)
+    try:
+        return born.result()
+    finally:
+        node.source.release()
+
+
+def serve(life: Life) -> None:
+    """Run the actor on this thread until it has ended, and then let go of what it held."""
     output.capture(life.actor.id)
     rich_output.install()
-    faulthandler.enable(2, all_threads=False)
-    faulthandler.register(STACK_SIGNAL, 2)
     engine = life.actor.engine
-    assert isinstance(engine, MainThread)
+    assert isinstance(engine, OwnThread)
     engine.serve(lambda: life.ended, life.birth["is_async"])
-    _leave(life)
+    for caller in list(life.actor.callers):
+        if isinstance(caller, SocketCaller):
+            caller.channel.wait_flushed(0.5)
+    life.actor.instance = life.actor.last_error = None
+    gc.collect()  # closes the actor's files, even if a thread of its own holds up the exit
+    output.release()
 
 
 def _opener(request: Request, body: bytes, count: int) -> Callable[[], Any]:
@@ -89,13 +108,3 @@ def _settle_into(around: Surroundings) -> None:
     upgrade.mark_loaded()
     if random := sys.modules.get("numpy.random"):
         random.seed()
-
-
-def _leave(life: Life) -> None:
-    for caller in list(life.actor.callers):
-        if isinstance(caller, SocketCaller):
-            caller.channel.wait_flushed(0.5)
-    life.actor.instance = life.actor.last_error = None
-    gc.collect()  # closes the actor's files, even if a thread of its own holds up the exit
-    output.release()
-    sys.exit(life.exit_code)

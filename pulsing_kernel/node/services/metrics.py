@@ -29,5 +29,6 @@ class MetricsService(CoreService):
 
     def on_transport(self, body: Body, context: Context) -> Json:
         totals = self.metrics.totals()
-        figures = {name: totals[name] for name in ("zero_copy_bytes", "copied_bytes", "fallbacks")}
+        names = "zero_copy_bytes", "copied_bytes", "fallbacks", "network_bytes"
+        figures = {name: totals[name] for name in names}
         return {"messages": totals["messages_total"], **figures}

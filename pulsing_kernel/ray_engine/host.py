@@ -1,0 +1,130 @@
+"""The Ray actor, which runs on the far machine."""
+
+import os
+import socket
+import sys
+import threading
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import ray
+
+from pulsing_kernel.ray_engine import arrays
+from pulsing_kernel.ray_engine.tunnel import (
+    COUNTS,
+    DIRECT,
+    LINK,
+    MOST_EXCHANGES,
+    Frame,
+    Tunnel,
+    decode,
+    encode,
+)
+from pulsing_kernel.runtime.actor import Actor
+from pulsing_kernel.runtime.callers import ParcelCaller
+from pulsing_kernel.runtime.job import Job
+from pulsing_kernel.shm import counters, region
+from pulsing_kernel.transport import attachment, parcel
+from pulsing_kernel.worker import main as worker
+
+_COUNTS_SECONDS = 0.5  # between looks at the counters of an actor that sends nothing
+
+
+class Host:
+    """Ray's threads only carry frames. The actor has a thread of its own."""
+
+    def __init__(self, body: bytes, pieces: list[arrays.Piece]) -> None:
+        self._end = _FarEnd()
+        near, far = socket.socketpair()
+        self._end.open_lane(LINK, near)
+        arguments = partial(parcel.unpack, body, arrays.fetch(pieces))
+        threading.Thread(target=self._live, args=(far, [arguments]), daemon=True).start()
+
+    def locate(self) -> tuple[str, int]:
+        return ray.util.get_node_ip_address(), os.getpid()
+
+    def exchange(self, batch: Any) -> Any:
+        """Take the spawner's frames, and return when there are some for it."""
+        return self._end.exchange(*decode(batch))
+
+    def _live(self, link: socket.socket, arguments: list[Any]) -> None:
+        node = attachment.Attachment(link, "")
+        region.observers.clear()  # the node's machine does not have this one's memory
+        life, around = worker.await_birth(node, arguments)
+        sys.path += [folder for folder in around["path"] if folder not in sys.path]
+        if backend := around["env"].get("MPLBACKEND"):
+            os.environ["MPLBACKEND"] = backend
+        self._end.welcome(life.actor)
+        worker.serve(life)
+        node.link.channel.wait_flushed(5)
+        node.close()
+
+
+class _Spawner(ParcelCaller):
+    def __init__(self, actor: Actor, tunnel: Tunnel) -> None:
+        super().__init__(actor, partial(tunnel.post, DIRECT))
+
+    def pack(self, job: Job, value: object) -> Any:
+        return arrays.export(super().pack(job, value), store=False)
+
+    def accept(self, kind: int, ident: int, cell: int, body: bytes, pieces: Any) -> None:
+        job = Job(self._actor, self, kind, ident, cell, body)
+        if pieces:
+            job.attached = arrays.fetch(pieces)
+        self._actor.accept(job)
+
+
+class _FarEnd(Tunnel):
+    """Exchanges wait here in order. The oldest takes the output, so one is usually ready for it."""
+
+    def __init__(self) -> None:
+        super().__init__(first_lane=4)
+        self._changed = threading.Condition()
+        self._outbox: list[Frame] = []
+        self._arrived = self._answered = 0
+        self._counts = b""
+        self._spawner: _Spawner | None = None
+        self._early: list[tuple[Any, ...]] = []  # calls that came before the actor's birth
+        self._welcoming = threading.Lock()
+
+    def welcome(self, actor: Actor) -> None:
+        with self._welcoming:
+            self._spawner = _Spawner(actor, self)
+            for frame in self._early:
+                self._spawner.accept(*frame)
+            self._early.clear()
+
+    def on_direct(self, *frame: Any) -> None:
+        with self._welcoming:
+            if self._spawner is None:
+                self._early.append(frame)
+            else:
+                self._spawner.accept(*frame)
+
+    def post(
+        self, lane: int, kind: int, ident: int, cell: int, body: bytes, attached: Sequence[Any] = ()
+    ) -> bool:
+        with self._changed:
+            self._outbox.append((lane, kind, ident, cell, body, attached))
+            self._changed.notify_all()
+        return True
+
+    def exchange(self, number: int, frames: list[Frame]) -> Any:
+        changed = self._changed
+        if self._arrived != number:  # Ray does not keep the order of calls to a threaded actor
+            with changed:
+                changed.wait_for(lambda: self._arrived == number)
+        self.apply(frames)
+        with changed:
+            self._arrived += 1
+            changed.notify_all()
+            changed.wait_for(lambda: self._answered == number)
+            while not self._outbox and self._arrived - number < MOST_EXCHANGES:
+                if not changed.wait(_COUNTS_SECONDS) and self._counts != counters.own.first_slots():
+                    break
+            frames, self._outbox = self._outbox, []
+            self._counts = counters.own.first_slots()
+            self._answered += 1
+            changed.notify_all()
+            return encode(number, [(COUNTS, 0, 0, 0, self._counts, ()), *frames])
