@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from pulsing_kernel.protocol.errors import (
         ActorDied,
         Deadlock,
+        Rejected,
         RemoteError,
         ServiceError,
         Unsendable,
@@ -50,7 +51,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "ActorClass", "ActorDied", "Allow", "Call", "Deadlock", "Down", "Handle", "Limits", "Pool",
-    "RemoteError", "ServiceError", "Stream", "System", "SystemActorProxy", "Unsendable",
+    "Rejected", "RemoteError", "ServiceError", "Stream", "System", "SystemActorProxy", "Unsendable",
     "as_completed", "ask", "connect", "current", "extensions", "gather", "init", "monitor",
     "public_key", "receive", "remote", "request", "resolve", "restart", "send", "service", "shm",
     "shutdown", "stop", "system", "upgrade",
@@ -68,7 +69,7 @@ _HOMES = {
     "client.system": "System SystemActorProxy init request service shutdown system",
     "jupyter.extension": "load_ipython_extension",
     "protocol": "__version__",
-    "protocol.errors": "ActorDied Deadlock RemoteError ServiceError Unsendable",
+    "protocol.errors": "ActorDied Deadlock Rejected RemoteError ServiceError Unsendable",
     "sandbox.spec": "Allow Limits",
     "transport.call": "Call",
 }

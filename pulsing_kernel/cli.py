@@ -11,6 +11,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
+from pulsing_kernel import extensions
 from pulsing_kernel.client import discovery, remote_system, session
 from pulsing_kernel.client.system import System, init, request
 from pulsing_kernel.jupyter import doctor, reports
@@ -45,7 +46,7 @@ def node(args: argparse.Namespace) -> None:
     try:
         init()
         session.node().on_end.append(ended.set)
-        kept = [_run_script(Path(script)) for script in args.script]  # with their actors' handles
+        kept = [_load(Path(path), args) for path in args.script]  # with their actors' handles
         for grant in args.allow:
             key, _, access = grant.partition(":")
             request(
@@ -75,7 +76,9 @@ class _Terminal(session.Frontend):
         return {"kind": "command", "label": "pulsing-kernel node"}
 
 
-def _run_script(script: Path) -> dict[str, Any]:
+def _load(script: Path, args: argparse.Namespace) -> object:
+    if script.is_dir():
+        return extensions.serve(script, fetch=args.fetch, remote=bool(args.listen), progress=False)
     sys.path.insert(0, str(script.resolve().parent))
     return runpy.run_path(str(script), run_name="__main__")
 
@@ -170,7 +173,8 @@ def _parser() -> argparse.ArgumentParser:
     option("--name", default="pulsing")
     option("--display-name")
     option = add("node", node)
-    option("script", nargs="*", help="files to run first, which define or spawn actors")
+    option("script", nargs="*", help="files that define or spawn actors, and bundles to serve")
+    option("--fetch", action="store_true", help="download the wheels that bundles have locked")
     option("--listen", metavar="ADDRESS", help="such as tcp://0.0.0.0:7700")
     option(
         "--allow",

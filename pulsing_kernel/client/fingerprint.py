@@ -2,6 +2,7 @@
 
 import copyreg
 import dis
+import os
 import sys
 from collections.abc import Mapping
 from hashlib import blake2b
@@ -141,6 +142,15 @@ def of_values(values: Mapping[str, Any]) -> dict[str, str]:
 def of_code(cls: type) -> str:
     """Changes with the class and the helpers that it calls, but not with data."""
     return _Digester(code_only=True)(cls).hex()
+
+
+def of_function(function: Any) -> tuple[str, str]:
+    """Of its code, and of that with all that it captures. What cannot be read is never equal."""
+    code = of_code(function)
+    try:
+        return code, _Digester()(function).hex()
+    except Exception:
+        return code, os.urandom(16).hex()
 
 
 def of_constructor(cls: type) -> dict[str, str]:

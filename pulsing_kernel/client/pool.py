@@ -136,7 +136,7 @@ class PoolMethod:
             )
         total = min(map(operator.length_hint, iterables), default=0) or None
         calls = self._in_order(zip(*iterables, strict=False))
-        return _results(calls, _Progress(self.__name__, total, progress), return_exceptions)
+        return _results(calls, Progress(self.__name__, total, progress), return_exceptions)
 
     def _in_order(self, items: Iterator[tuple[Any, ...]]) -> Generator[Call[Any], None, None]:
         """Finished calls, in order. Work goes on being handed out behind a slow item."""
@@ -176,7 +176,7 @@ class PoolMethod:
         return f"<method {self.__name__}{self.__wrapped__.__signature__} of {self._pool!r}>"
 
 
-class _Progress:
+class Progress:
     def __init__(self, label: str, total: int | None, wanted: bool | None) -> None:
         self._options = {
             "desc": label,
@@ -186,13 +186,14 @@ class _Progress:
         self._due = {True: 0, None: time.monotonic() + _QUIET_SECONDS, False: float("inf")}[wanted]
         self._bar: Any = None
 
-    def advance(self, done: int) -> None:
+    def advance(self, done: int, status: str | None = None) -> None:
         if self._bar is not None:
-            self._bar.update()
+            self._bar.postfix = status
+            self._bar.update(done - self._bar.n)
         elif time.monotonic() >= self._due:
             from tqdm.auto import tqdm
 
-            self._bar = tqdm(initial=done, **self._options)  # type: ignore[call-overload]
+            self._bar = tqdm(initial=done, postfix=status, **self._options)  # type: ignore[call-overload]
 
     def close(self) -> None:
         if self._bar is not None:
@@ -200,7 +201,7 @@ class _Progress:
 
 
 def _results(
-    calls: Generator[Call[Any], None, None], progress: _Progress, return_exceptions: bool
+    calls: Generator[Call[Any], None, None], progress: Progress, return_exceptions: bool
 ) -> Iterator[Any]:
     try:
         for index, call in enumerate(calls):

@@ -10,7 +10,7 @@ from pulsing_kernel.protocol.errors import Code, ServiceError
 from pulsing_kernel.transport import reactor
 from pulsing_kernel.transport.call import Call, Raised, current_job
 
-Opener = Callable[[list[bytes]], Any]
+Opener = Callable[..., Any]  # gets the reply's frames, and any file descriptors
 _LATE_SECONDS = 0.25  # for the node's own refusal to arrive after a deadline
 
 
@@ -40,8 +40,12 @@ class System(Ready):
         """
         if traceparent is None and (context := getattr(current_job.get(), "request_context", None)):
             traceparent = context["traceparent"]
-        request_id, frames = wire.encode_request(service, operation, body, timeout, traceparent)
-        call = self._exchange(request_id, frames, _open_reply)
+        try:
+            request_id, frames = wire.encode_request(service, operation, body, timeout, traceparent)
+        except wire.NotJson:
+            call = self._request_with_arrays(service, operation, body, timeout, traceparent)
+        else:
+            call = self._exchange(request_id, frames, _open_reply)
         call.label = f"{service} {operation}"
         tracing.observe(call, service, operation)
         if timeout is not None:
@@ -62,12 +66,35 @@ class System(Ready):
 
     def _exchange(self, request_id: str | None, frames: list[bytes], open: Opener) -> Call[Any]:
         """Send a message. A legacy one has no id."""
-        return session.node().request("control", frames, open=lambda reply, _: open(reply))
+        return session.node().request("control", frames, open=open)
+
+    def _request_with_arrays(
+        self, service: str, operation: str, body: object, timeout: float | None, trace: str | None
+    ) -> Call[Any]:
+        """Their memory goes beside the request, and the node only passes it on."""
+        from pulsing_kernel.worker_protocol.payload import pack
+
+        value, arrays, fds = pack(body)
+        if fds and self is not _local:
+            message = "large arrays reach only the services of this process's node: send lists"
+            raise ServiceError(Code.INVALID_ARGUMENT, message)
+        body, kind = (
+            ({"value": value, "arrays": arrays}, wire.ARRAYS) if arrays else (value, wire.JSON)
+        )
+        request_id, frames = wire.encode_request(service, operation, body, timeout, trace, kind)
+        if fds:
+            return session.node().request("control", frames, attached=fds, open=_open_reply)
+        return self._exchange(request_id, frames, _open_reply)
 
 
-def _open_reply(frames: list[bytes]) -> Any:
+def _open_reply(frames: list[bytes], fds: Any = ()) -> Any:
     try:
-        return wire.decode_reply(frames)
+        body = wire.decode_reply(frames)
+        if wire.ARRAYS_FIELD not in frames[0]:
+            return body
+        from pulsing_kernel.worker_protocol.payload import Payload, unpack
+
+        return unpack(Payload(body["value"], body["arrays"], fds))
     except ServiceError as refusal:
         return Raised(refusal.with_traceback(None))
 
@@ -91,10 +118,10 @@ class ServiceProxy:
     For `services/list`, write `services_list` or `services.list`.
     """
 
-    def __init__(self, system: System, service: str) -> None:
+    def __init__(self, system: System, service: str, names: list[str] | None = None) -> None:
         self._system = system
         self._service = service
-        self._declared: dict[str, str] | None = None
+        self._declared = None if names is None else {name: name for name in names}
 
     def __getattr__(self, name: str) -> "OperationProxy":
         if name.startswith("_"):
@@ -181,12 +208,22 @@ class SystemActorProxy(Ready):
 
     def _send(self, message: object, path: str, then: Callable[[Any], Any]) -> Call[Any]:
         frames = [path.encode(), wire.encode_body(message)]
-        return self._system._exchange(None, frames, lambda reply: then(json.loads(reply[0])))
+        return self._system._exchange(None, frames, lambda reply, *_: then(json.loads(reply[0])))
 
 
 _local = System()
 request = _local.request
 service = _local.service
+
+
+def finish(handle: dict[str, Any]) -> Any:
+    """Wait for the long work behind an operation handle. Gives its result, or raises its error."""
+    while handle["state"] == "running":
+        query = {"id": handle["operation_id"], "wait_secs": 5}
+        handle = request("runtime@1", "operations/get", query).result()
+    if handle["error"]:
+        raise ServiceError(**handle["error"])
+    return handle["result"]
 
 
 def system() -> System:

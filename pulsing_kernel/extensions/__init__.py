@@ -1,5 +1,55 @@
-"""Extension services: the user's own operations, governed by `system/core` like the core ones."""
+"""Extension services: operations of your own or an agent's, governed by `system/core`.
 
-from pulsing_kernel.extensions.mounting import context, mount, unmount
+`deploy` takes a source through its stages into a sandbox, `evolve` searches for better ones, and
+`mount` serves one of your actors. Each is imported when first used: sandboxes import this too.
+"""
 
-__all__ = ["context", "mount", "unmount"]
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pulsing_kernel.extensions.bundles import export, serve
+    from pulsing_kernel.extensions.candidate import Candidate
+    from pulsing_kernel.extensions.deploying import deploy, propose, restore
+    from pulsing_kernel.extensions.environments import LockError
+    from pulsing_kernel.extensions.evolution import Run, evolve
+    from pulsing_kernel.extensions.locks import lock
+    from pulsing_kernel.extensions.mounting import context, mount, unmount
+    from pulsing_kernel.extensions.proposers import OpenAIProposer
+    from pulsing_kernel.extensions.records import (
+        Generation,
+        commit,
+        diff,
+        history,
+        promote,
+        rollback,
+    )
+
+__all__ = [
+    "Candidate", "Generation", "LockError", "OpenAIProposer", "Run", "commit", "context", "deploy",
+    "diff", "evolve", "export", "history", "lock", "mount", "promote", "propose", "restore",
+    "rollback", "serve", "unmount",
+]  # fmt: skip
+
+_HOMES = {
+    "bundles": "export serve",
+    "candidate": "Candidate",
+    "deploying": "deploy propose restore",
+    "environments": "LockError",
+    "evolution": "Run evolve",
+    "locks": "lock",
+    "mounting": "context mount unmount",
+    "proposers": "OpenAIProposer",
+    "records": "Generation commit diff history promote rollback",
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names.split():
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

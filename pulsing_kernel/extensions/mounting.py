@@ -9,7 +9,7 @@ import msgspec
 from pulsing_kernel.client import description
 from pulsing_kernel.client.actors import routes_of
 from pulsing_kernel.client.handle import Handle
-from pulsing_kernel.client.system import ServiceProxy, request, service
+from pulsing_kernel.client.system import ServiceProxy, finish, request, service
 from pulsing_kernel.client.upgrading import latest_class
 from pulsing_kernel.protocol.errors import nearest
 from pulsing_kernel.protocol.manifest import Access, Exposure, Manifest, Operation, json_schema
@@ -84,10 +84,7 @@ def unmount(service_id: str, timeout: float = 5.0) -> None:
     The actor lives on.
     """
     body = {"id": service_id, "timeout_secs": timeout}
-    handle = request("runtime@1", "services/unmount", body).result()
-    while handle["state"] == "running":
-        query = {"id": handle["operation_id"], "wait_secs": 5}
-        handle = request("runtime@1", "operations/get", query).result()
+    finish(request("runtime@1", "services/unmount", body).result())
 
 
 def context() -> dict[str, Any] | None:

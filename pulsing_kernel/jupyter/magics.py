@@ -61,9 +61,9 @@ def run(shell: Any, line: str, cell: str | None) -> Any:
 
 
 def _words(command: Command, text: str) -> list[str]:
-    """Split like a shell, but leave a final JSON argument as it was typed."""
+    """Split like a shell, but leave final JSON or options as they were typed."""
     try:
-        if command.parameters[-1:] == ["[JSON]"]:
+        if command.parameters[-1:] in (["[JSON]"], ["[OPTIONS]"]):
             words = text.split(maxsplit=len(command.parameters) - 1)
         else:
             words = shlex.split(text, comments=True)

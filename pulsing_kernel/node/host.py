@@ -27,6 +27,7 @@ from pulsing_kernel.node.registry import Record, Registry
 from pulsing_kernel.node.sandboxes import Sandboxes
 from pulsing_kernel.node.services.actors import Actors
 from pulsing_kernel.node.services.endpoint import ActorEndpoint
+from pulsing_kernel.node.services.extensions import Extensions
 from pulsing_kernel.node.services.metrics import MetricsService
 from pulsing_kernel.node.services.runtime import Node, Runtime
 from pulsing_kernel.node.services.shm import Shm
@@ -85,8 +86,10 @@ class ActorSystem:
             "metrics": self.metrics,
             "memory": self.memory,
             "sandboxes": self.sandboxes,
+            "notes": self.relay.note,
+            "departures": self.ownership.departures,
         }
-        for service in (Runtime, Actors, MetricsService, Shm):
+        for service in (Runtime, Actors, MetricsService, Shm, Extensions):
             granted = {name: capabilities[name] for name in service.manifest.capabilities}
             self.directory.register(service.manifest, service(**granted))
 

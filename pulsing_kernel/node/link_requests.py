@@ -50,7 +50,7 @@ class LinkRequests:
         self._host.memory.release(descriptor, peer.pid)
 
     def control(self, peer: Peer, request: Request, frames: list[bytes]) -> None:
-        self._host.root.receive(frames, Caller.local(peer.pid), request.answer)
+        self._host.root.receive(frames, Caller.local(peer.pid), request.answer, request.fds)
 
     def flush(self, peer: Peer, request: Request, actor_id: str | None) -> None:
         """Answer once the output of one actor, or of all, is on its way to the owner."""

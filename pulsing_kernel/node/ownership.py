@@ -23,6 +23,7 @@ class Ownership:
         self._memory = memory
         self._relay = relay
         self._shut_down = shut_down
+        self.departures: list[Callable[[], object]] = []  # told when an owner has gone
         self._about: dict[str, Any] = {}
         self._keep_seconds = 0.0
         self._lost_at: float | None = None
@@ -82,4 +83,6 @@ class Ownership:
             else:
                 self._supervisor.stop(record, 0, "ended with its kernel")
         self._memory.clear(kept_too=False)
+        for callback in self.departures:
+            callback()
         return bool(kept or self._memory.published)

@@ -29,6 +29,23 @@ class ServiceError(Exception):
         return f"{self.code}: {self.message}"
 
 
+class Rejected(ServiceError):
+    """A generation failed at `stage`, for `cause`. What was serving is untouched."""
+
+    def __init__(
+        self, service: str, number: int, stage: str, cause: str, code: str = Code.INVALID_ARGUMENT
+    ) -> None:
+        super().__init__(code, f"{service} generation {number} was rejected at {stage}: {cause}")
+        self.args = service, number, stage, cause, code
+        self.service = service
+        self.number = number
+        self.stage = stage
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return self.message
+
+
 class ActorDied(Exception):
     """The actor ended before it answered. `cause` says how, and `logs` holds its last lines."""
 

@@ -39,6 +39,14 @@ def archive_folder() -> str:
     return os.path.abspath(os.environ.get("PULSING_ARCHIVE") or os.path.join(home, ".pulsing"))
 
 
+def make_archive_folder(folder: str | os.PathLike[str]) -> None:
+    """Settings and logs may be private, so only the user reads it, and git leaves it out."""
+    if not os.path.isdir(folder):
+        os.makedirs(folder, 0o700, exist_ok=True)
+        with open(os.path.join(folder, ".gitignore"), "w") as file:
+            file.write("*\n")
+
+
 def cache_folder() -> str:
     """Where the environments of extensions are built."""
     cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")

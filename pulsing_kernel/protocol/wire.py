@@ -11,6 +11,8 @@ from pulsing_kernel.protocol.errors import Code, ServiceError
 PROTOCOL = "pulsing.system"
 PROTOCOL_VERSION = "1.0"
 JSON = "application/json"
+ARRAYS = "application/vnd.pulsing.arrays+json"  # {"value", "arrays"}, with memory beside it
+ARRAYS_FIELD = f'"content_type":"{ARRAYS}"'.encode()
 ROOT_PATH = "system/core"
 PYTHON_PATH = "system/python_actor_service"
 
@@ -18,7 +20,12 @@ MAX_HEADER_BYTES = 64 << 10  # also the limit of a legacy message
 MAX_BODY_BYTES = 8 << 20  # no operation may declare more
 MAX_DEPTH = 64
 
+_RESERVED = {"system", "runtime", "actors", "metrics", "shm", "forge", "extensions"}
 _SERVICE_ID = re.compile(r"([a-z][a-z0-9_]*(?:\.[a-z][a-z0-9_]*)*)@([0-9]{1,4})")
+
+
+class NotJson(ServiceError):
+    """A body holds a value of some other type."""
 
 
 def parse_service_id(service: str) -> tuple[str, int]:
@@ -28,8 +35,18 @@ def parse_service_id(service: str) -> tuple[str, int]:
     return match[1], int(match[2])
 
 
+def check_extension_id(service: str) -> None:
+    if parse_service_id(service)[0].partition(".")[0] in _RESERVED:
+        raise ServiceError(Code.PERMISSION_DENIED, f"the namespace of {service} is reserved")
+
+
 def encode_request(
-    service: str, operation: str, body: object, timeout: float | None, traceparent: str | None
+    service: str,
+    operation: str,
+    body: object,
+    timeout: float | None,
+    traceparent: str | None,
+    content_type: str = JSON,
 ) -> tuple[str, list[bytes]]:
     """A new request's id, and its frames."""
     namespace, major = parse_service_id(service)
@@ -41,7 +58,7 @@ def encode_request(
         "request_id": request_id,
         "target": {"namespace": namespace, "major": major},
         "operation": operation,
-        "content_type": JSON,
+        "content_type": content_type,
     }
     if timeout is not None:
         header["deadline_unix_ms"] = int((time.time() + timeout) * 1000)
@@ -53,7 +70,9 @@ def encode_request(
 def encode_body(body: object) -> bytes:
     try:
         data = json.dumps(body, allow_nan=False).encode()
-    except (TypeError, ValueError, RecursionError) as error:
+    except TypeError as error:
+        raise NotJson(Code.INVALID_ARGUMENT, f"the body is not JSON data: {error}") from None
+    except (ValueError, RecursionError) as error:
         raise ServiceError(Code.INVALID_ARGUMENT, f"the body is not JSON data: {error}") from None
     if len(data) > MAX_BODY_BYTES:
         message = f"the body is {len(data):,} bytes, and the limit is {MAX_BODY_BYTES:,}"

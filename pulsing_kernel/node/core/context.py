@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from pulsing_kernel.protocol.manifest import Access
+from pulsing_kernel.protocol.wire import JSON
 
 _TRACEPARENT = re.compile(r"00-(?!0{32})([0-9a-f]{32})-(?!0{16})[0-9a-f]{16}-([0-9a-f]{2})")
 
@@ -48,6 +49,10 @@ class Context:
     deadline: float | None = None  # Unix seconds
     hurried: bool = False  # the caller's deadline is shorter than the operation's own timeout
     version: str | None = None
+    content_type: str = JSON
+    reply_type: str = JSON
+    # File descriptors of arrays: the request's, then the reply's. None if the transport has none.
+    attached: list[Any] | None = None
 
     @property
     def trace_id(self) -> str:

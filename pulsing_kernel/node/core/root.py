@@ -20,7 +20,7 @@ from pulsing_kernel.protocol.errors import Code, ServiceError, nearest
 from pulsing_kernel.protocol.manifest import Access, Exposure, Operation
 from pulsing_kernel.protocol.wire import JSON, PYTHON_PATH, ROOT_PATH
 
-Respond = Callable[[list[bytes]], object]
+Respond = Callable[..., object]  # gets the frames, and any file descriptors that go with them
 Outcome = bytes | ServiceError
 
 REMOTE_RATE = 2000  # requests a second for each remote principal, and as many in a burst
@@ -35,9 +35,11 @@ class Root:
         self.audit = Audit()
         self._allowance: dict[str, tuple[float, float]] = {}
 
-    def receive(self, frames: list[bytes], caller: Caller, respond: Respond) -> None:
+    def receive(
+        self, frames: list[bytes], caller: Caller, respond: Respond, fds: list[Any] | None = None
+    ) -> None:
         """Handle one message. `respond` is called exactly once, now or later."""
-        context = Context(caller, "")
+        context = Context(caller, "", attached=fds)
         path = _PATHS.get(frames[0]) if len(frames) > 1 and len(frames[0]) < 64 else None
         frames = frames[1:] if path else frames
 
@@ -46,6 +48,10 @@ class Root:
             if isinstance(outcome, ServiceError):
                 reply.error = Refusal(outcome.code, outcome.message, context.trace_id)
                 outcome = b"null"
+            elif context.reply_type != JSON:
+                reply.content_type = context.reply_type
+                respond([_encode(reply), outcome], *[context.attached] * (fds is not None))
+                return
             respond([_encode(reply), outcome])
 
         finish: Callable[[Outcome], object] = answer
@@ -86,11 +92,12 @@ class Root:
             service = self.directory.get(context.target)
             context.version = service.manifest.version
             operation = self._admit(service, context)
+            context.content_type = content_type
             request = parsing.body(operation, body, content_type)
             value = service.component.handle(operation.name, request, context)
         except Exception as error:
             return conclude(None, error)
-        if type(value) is not CoroutineType:
+        if type(value) is not CoroutineType and not isinstance(value, asyncio.Future):
             return conclude(value, None)
         return self._follow(service, context, value, conclude)
 
@@ -152,7 +159,7 @@ class Root:
         conclude: Callable[[Any, BaseException | None], None],
     ) -> None:
         """Answer when the handler does, or at the deadline, even if it ignores being cancelled."""
-        task = asyncio.create_task(work)
+        task = asyncio.ensure_future(work)
         answered = False
 
         def once(value: Any, error: BaseException | None) -> None:

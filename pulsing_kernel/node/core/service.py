@@ -62,21 +62,24 @@ class Component(Protocol):
     async def health(self) -> Health: ...
 
     def handle(self, operation: str, body: Any, context: Context) -> Any:
-        """Give the reply's body, a coroutine for it, or `LongWork`."""
+        """Give the reply's body, a coroutine or future for it, or `LongWork`."""
 
 
 class Service(Lifecycle):
     def __init__(self, manifest: Manifest, component: Component) -> None:
         super().__init__(State.REGISTERED, _EDGES)
-        self.manifest = manifest
+        self.declare(manifest)
         self.component = component
-        self.operations = {operation.name: operation for operation in manifest.operations}
         self.health = Health("unhealthy", "not started")
         self.requests = 0
         self.refusals = 0
         self.busy: Counter[str] = Counter()  # requests in flight, by operation
-        self.in_flight: set[asyncio.Task[Any]] = set()
+        self.in_flight: set[asyncio.Future[Any]] = set()
         self.changing = asyncio.Lock()
+
+    def declare(self, manifest: Manifest) -> None:
+        self.manifest = manifest
+        self.operations = {operation.name: operation for operation in manifest.operations}
 
     async def start(self) -> None:
         """Become Ready, but only after a health handshake, or else Failed with nothing left."""

@@ -11,6 +11,7 @@ from pulsing_kernel.node import peers
 from pulsing_kernel.node.core.context import Context
 from pulsing_kernel.node.core.service import Health
 from pulsing_kernel.node.output import Relay
+from pulsing_kernel.node.services.vitals import TRIPPED, Vitals
 from pulsing_kernel.node.supervisor import Supervisor
 from pulsing_kernel.protocol.errors import Code, ServiceError
 from pulsing_kernel.protocol.frames import CALL, CANCEL, INSPECT, PRINTED, RESULT, SERVICE_CELL
@@ -20,8 +21,6 @@ from pulsing_kernel.shm.counters import CELL, RUNNING
 from pulsing_kernel.transport.channel import Channel
 from pulsing_kernel.transport.link import socket_pair
 
-BREAKER_TIMEOUTS = 3  # in a row
-_PROBE_SECONDS = 0.5
 _UNSTICK_SECONDS = 0.5
 
 
@@ -41,8 +40,7 @@ class ActorEndpoint:
         self._channel: Channel | None = None
         self._ids = itertools.count(1)
         self._pending: dict[int, asyncio.Future[bytes]] = {}
-        self._probe: asyncio.Future[bytes] | None = None
-        self._timeouts = 0
+        self._vitals = Vitals(self._ask_health)
         self._abandoned = False  # a request was cancelled, and nothing has been answered since
 
     async def start(self) -> None:
@@ -55,7 +53,7 @@ class ActorEndpoint:
             raise ServiceError(Code.UNAVAILABLE, f"its actor {obituary['cause']}")
         near, far = socket_pair()
         channel = Channel(near, self._on_frame, self._disconnect, peers.when_writable)
-        self._channel, self._timeouts = channel, 0
+        self._channel, self._vitals.timeouts = channel, 0
         peers.watch(channel)
 
         def on_death(_: Obituary) -> None:
@@ -63,8 +61,8 @@ class ActorEndpoint:
                 self._disconnect()
 
         self._supervisor.connect(self._record.id, far, on_death, data_only=True)
-        self._probe = self._send(INSPECT, "health", {}, None)[1]
-        await asyncio.wait([self._probe])
+        self._vitals.probe = probe = self._ask_health()
+        await asyncio.wait([probe])
 
     async def stop(self) -> None:
         """The actor lives on, unless it is stuck in a request that was cancelled."""
@@ -81,33 +79,17 @@ class ActorEndpoint:
     async def health(self) -> Health:
         if self._channel is None:
             return Health("unhealthy", "its actor has ended")
-        if self._timeouts >= BREAKER_TIMEOUTS:
-            return self._tripped()
-        if self._probe is None:
-            if self._pending:  # a probe would only queue behind them
-                return Health("degraded", "a request timed out") if self._timeouts else Health()
-            self._probe = self._send(INSPECT, "health", {}, None)[1]
-        probe = self._probe
-        await asyncio.wait([probe], timeout=_PROBE_SECONDS)
-        if not probe.done():
-            return Health("degraded", "its actor is busy")
-        self._probe = None
-        if isinstance(error := probe.exception(), ServiceError):
-            return Health("unhealthy", error.message.strip().splitlines()[-1])
-        verdict = msgspec.json.decode(probe.result())
-        if verdict is False or verdict in ("degraded", "unhealthy"):
-            return Health(verdict or "unhealthy", "its health() says so")
-        return Health()
+        return await self._vitals.health(ask=not self._pending)  # a probe would only queue
 
     async def handle(self, operation: str, body: Any, context: Context) -> msgspec.Raw:
-        if self._timeouts >= BREAKER_TIMEOUTS:
-            raise ServiceError(Code.UNAVAILABLE, f"{self._id}: {self._tripped().detail}")
+        if self._vitals.tripped:
+            raise ServiceError(Code.UNAVAILABLE, f"{self._id}: {TRIPPED.detail}")
         ident, answer = self._send(CALL, operation, body, context.describe())
         try:
             reply = await answer
         except asyncio.CancelledError as cancellation:
             # A caller in a hurry must not be able to trip the breaker for everyone.
-            self._timeouts += cancellation.args == ("deadline",) and not context.hurried
+            self._vitals.timeouts += cancellation.args == ("deadline",) and not context.hurried
             self._abandoned = True
             if self._pending.pop(ident, None) and self._channel:
                 self._channel.send(CANCEL, ident, 0, b"")
@@ -122,10 +104,8 @@ class ActorEndpoint:
             raise
         return msgspec.Raw(reply)
 
-    def _tripped(self) -> Health:
-        return Health(
-            "unhealthy", f"its breaker is open after {BREAKER_TIMEOUTS} timeouts in a row"
-        )
+    def _ask_health(self) -> "asyncio.Future[bytes]":
+        return self._send(INSPECT, "health", {}, None)[1]
 
     def _is_serving(self) -> bool:
         """Whether the actor is in one of this service's requests, not in a call of the user's."""
@@ -149,15 +129,15 @@ class ActorEndpoint:
         answer = self._pending.pop(ident, None)
         if answer is None or answer.done():
             return
-        if answer is not self._probe:
-            self._timeouts, self._abandoned = 0, False
+        if self._vitals.probe is None or answer is not self._vitals.probe:
+            self._vitals.timeouts, self._abandoned = 0, False
         if kind & ~PRINTED == RESULT:
             answer.set_result(body)
         else:
             answer.set_exception(ServiceError(*msgspec.json.decode(body)))
 
     def _disconnect(self) -> None:
-        channel, self._channel, self._probe = self._channel, None, None
+        channel, self._channel, self._vitals.probe = self._channel, None, None
         if channel is not None:
             peers.unwatch(channel)
             channel.close()

@@ -17,10 +17,9 @@ from pulsing_kernel.node.services.base import CoreService
 from pulsing_kernel.protocol import __version__, core
 from pulsing_kernel.protocol.errors import Code, ServiceError
 from pulsing_kernel.protocol.manifest import Body, Manifest, describe
-from pulsing_kernel.protocol.wire import parse_service_id
+from pulsing_kernel.protocol.wire import check_extension_id
 
 Json = dict[str, Any]
-_RESERVED = {"system", "forge", *(parse_service_id(m.id)[0] for m in core.MANIFESTS)}
 
 
 class Node(NamedTuple):
@@ -81,10 +80,7 @@ class Runtime(CoreService):
 
     async def on_services_mount(self, body: core.Mount, context: Context) -> Json:
         manifest = body.manifest
-        if parse_service_id(manifest.id)[0].partition(".")[0] in _RESERVED:
-            raise ServiceError(
-                Code.PERMISSION_DENIED, f"the namespace of {manifest.id} is reserved"
-            )
+        check_extension_id(manifest.id)
         if manifest.kind != "extension" or manifest.required or manifest.capabilities:
             message = "a mounted actor is an optional extension, with no capability of the host's"
             raise ServiceError(Code.INVALID_ARGUMENT, message)
