@@ -50,6 +50,7 @@ function advance(course: Course | undefined, figures: Figures, snapshot: Snapsho
   const calls = figures.calls - course.base.calls;
   const busy = figures.busy_secs - course.base.busy_secs;
   if (elapsed < 0.9) {
+    now.cpu = course.now.cpu; // it would flicker
     if (calls && !now.rate) now.rate = calls; // the first calls after a lull show at once
     return { ...course, figures, now };
   }

@@ -9,6 +9,7 @@ from collections import Counter
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
+from pulsing_kernel.protocol.errors import ServiceError
 from pulsing_kernel.protocol.frames import MESSAGE, SERVICE_CELL, TELL, TRACED_CELL
 from pulsing_kernel.transport import attachment, threads
 from pulsing_kernel.transport.call import Call, current_job
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 MOST_MESSAGES = 500  # of one cell
 _LABEL_CHARACTERS = 120
+_ARRAYS = ("numpy", "ndarray"), ("torch", "Tensor")
 
 muted = ContextVar("muted", default=False)  # for work that goes on beside the cell, not for it
 _reported: Counter[int] = Counter()  # by cell
@@ -57,9 +59,9 @@ def _follow(
 
     def conclude(at: float) -> None:
         # A large result stays unopened. Only a refusal has to be opened to be known as one.
-        error = call.exception() if call.failed or open_always else None
-        outcome = "ok" if error is None else str(getattr(error, "code", type(error).__name__))
-        report(answered=at if replies or error else None, outcome=outcome)
+        if call.failed or open_always:
+            call._unpack()  # `exception` would add its frames to the user's traceback
+        report(answered=at if replies or call._error else None, outcome=_outcome(call._error))
 
     def on_answer() -> None:
         at = time.time()
@@ -68,6 +70,12 @@ def _follow(
     ends = {"sender": _lane(_sender()), "receiver": _lane(receiver)}
     report(**ends, label=label[:_LABEL_CHARACTERS], sent=time.time(), outcome="pending")
     call.watch(on_answer)
+
+
+def _outcome(error: BaseException | None) -> str:
+    if isinstance(error, ServiceError):
+        return error.code.value
+    return "ok" if error is None else type(error).__name__
 
 
 def _sender() -> str:
@@ -91,7 +99,7 @@ def _brief(value: object) -> str:
         return repr(text) if len(text) <= 24 else f"{text[:22]!r}…"
     if value is None or type(value) in (bool, float) or (type(value) is int and abs(value) < 1e18):
         return repr(value)
-    if hasattr(type(value), "shape") and hasattr(type(value), "dtype"):
+    if (type(value).__module__, type(value).__name__) in _ARRAYS:
         array: Any = value
         return f"{array.dtype}{list(array.shape)}"
     if isinstance(value, Handle):

@@ -20,7 +20,7 @@ from pulsing_kernel.protocol.errors import Code, ServiceError
 
 Json = dict[str, Any]
 PERIOD_SECONDS = 0.25
-_LONGEST_REST = 5.0  # seconds
+_LONGEST_REST = 10.0  # seconds
 
 
 class Query(NamedTuple):
@@ -60,6 +60,7 @@ class Feed:
         self._ask = ask
         self._send = send
         self._share = share
+        self._earned_at = self._spent = 0.0
         self._watches: dict[tuple[str, float], asyncio.Task[None]] = {}
         self._answers: set[asyncio.Task[None]] = set()
 
@@ -71,6 +72,7 @@ class Feed:
             self._answers.add(task)
             task.add_done_callback(self._answers.discard)
         if message.watch is not None:
+            self._spent = time.thread_time()
             for unwanted in self._watches.keys() - message.watch.items():
                 self._watches.pop(unwanted).cancel()
             for key, seconds in message.watch.items() - self._watches.keys():
@@ -87,13 +89,18 @@ class Feed:
     async def _follow(self, key: str, query: Query, seconds: float) -> None:
         period, last = max(seconds, PERIOD_SECONDS), None
         while True:
-            spent = -time.thread_time()
             if (reply := await self._reply(query)) != last:
                 await self._send({"key": key, **(last := reply)})
-            spent += time.thread_time()
             # On the beat, so that all the watches of a page change it together.
-            rest = min(spent / self._share, _LONGEST_REST)
+            rest = self._rest()
             await asyncio.sleep(rest + period - (time.monotonic() + rest) % period)
+
+    def _rest(self) -> float:
+        """Seconds until this thread is back within its share. It may save up a second's worth."""
+        now, spent = time.monotonic(), time.thread_time()
+        earned_at = max(self._earned_at, now - 1) + (spent - self._spent) / self._share
+        self._earned_at, self._spent = min(earned_at, now + _LONGEST_REST), spent
+        return max(self._earned_at - now, 0)
 
     async def _reply(self, query: Query, text: bool = False) -> Json:
         try:

@@ -72,7 +72,9 @@ class Server:
         return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request)
 
     def new_notebook(self, kernel="pulsing"):
-        name = f"notebook-{next(_numbers)}.ipynb"
+        """In a folder of its own, since an archive lies beside its notebook."""
+        name = f"{(number := next(_numbers))}/notebook-{number}.ipynb"
+        (self.root / name).parent.mkdir()
         spec = {"kernelspec": {"name": kernel, "display_name": kernel}}
         content = {"cells": [], "metadata": spec, "nbformat": 4, "nbformat_minor": 5}
         (self.root / name).write_text(json.dumps(content))

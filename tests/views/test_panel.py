@@ -64,7 +64,7 @@ def test_the_node_of_a_kernel_that_has_gone_is_listed_inspected_and_ended(lab):
     report = "print(os.getpid(), a.pid().result(), b.pid().result())"
     kernel, model, cache = map(int, lab.run(f"{WORKER}{spawns}\n{report}").inner_text().split())
     os.kill(kernel, signal.SIGSTOP)  # so that Jupyter has to kill it
-    name = lab.name
+    name = os.path.basename(lab.name)
     lab.close_notebooks()
     wait_for_exit(kernel)
 
