@@ -10,7 +10,7 @@ _RULES = (
     "each public function, and start the name of any helper with an underscore. Import only what "
     "it imports already, or the standard library. Reply with the whole new file in one code block."
 )
-_BLOCK = re.compile(r"^(`{3,})[^\n`]*\n(.*?)(?:^\1[ \t]*$|\Z)", re.M | re.S)
+_BLOCK = re.compile(r"^(`{3,})[^\n`]*\n(.*?)(?:^\1[ \t\r]*$|\Z)", re.M | re.S)
 
 
 class OpenAIProposer:
