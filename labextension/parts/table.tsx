@@ -1,7 +1,7 @@
 /** A sortable table that draws only the rows in view, and only the columns that fit. */
 
 import type { ComponentChildren } from "preact";
-import { useId, useMemo, useRef, useState } from "preact/hooks";
+import { useId, useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { useSize } from "../hooks";
 
 const ROW = 28; // pixels, as in style/tables.css
@@ -55,18 +55,23 @@ export function Table<T>({ label, id, selected, onSelect, note, ...props }: Prop
   const first = Math.max(0, Math.min(top - SPARE, rows.length - room));
   const shown = rows.slice(first, first + room);
 
+  const at = rows.findIndex((row) => id(row) === selected);
+  useLayoutEffect(() => {
+    const scroller = box.current;
+    if (!scroller || at < 0 || !height) return;
+    scroller.scrollTop = Math.min(at * ROW, Math.max(scroller.scrollTop, (at + 2) * ROW - height));
+  }, [selected, height]);
+
   const onKeyDown = (event: KeyboardEvent) => {
     if (event.key === "Escape") return onSelect?.(undefined);
-    const at = rows.findIndex((row) => id(row) === selected);
     const page = Math.floor(height / ROW) - 1;
     const steps = { ArrowDown: 1, ArrowUp: -1, PageDown: page, PageUp: -page };
     const step = { ...steps, Home: -Infinity, End: Infinity }[event.key];
     const to = Math.max(0, Math.min(at + (step ?? 0), rows.length - 1));
-    const [row, scroller] = [rows[to], box.current];
-    if (step === undefined || row === undefined || !scroller) return;
+    const row = rows[to];
+    if (step === undefined || row === undefined) return;
     event.preventDefault();
     onSelect?.(id(row));
-    scroller.scrollTop = Math.min(to * ROW, Math.max(scroller.scrollTop, (to + 2) * ROW - height));
   };
 
   const sortBy = ({ title, numeric }: Column<T>) =>

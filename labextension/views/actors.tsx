@@ -11,7 +11,7 @@ import { ActorDetail, Trend } from "./actor";
 
 type Row = Actor & { course?: Course };
 
-const metric = (name: Metric, from: number, width = 112): Column<Row> => ({
+const metric = (name: Metric, from: number, width = 124): Column<Row> => ({
   title: METRICS[name].title,
   value: (row) => row.course?.now[name],
   cell: (row) => (
@@ -27,13 +27,13 @@ const metric = (name: Metric, from: number, width = 112): Column<Row> => ({
 
 const COLUMNS: Column<Row>[] = [
   { title: "Name", value: (row) => row.name },
-  { title: "Type", value: (row) => row.actor_type, from: 850 },
+  { title: "Type", value: (row) => row.actor_type, from: 860 },
   { title: "State", value: (row) => row.state, cell: (row) => <Badge {...row} />, width: 76 },
-  metric("rate", 0, 104),
-  metric("latency", 420),
-  metric("queue", 730, 96),
-  metric("cpu", 630, 96),
-  metric("memory", 530),
+  metric("rate", 0, 116),
+  metric("latency", 440),
+  metric("queue", 750, 88),
+  metric("cpu", 660, 100),
+  metric("memory", 560),
 ];
 
 const HOST: Column<Row> = { title: "Host", value: (row) => row.host ?? "local", from: 480 };

@@ -25,7 +25,7 @@ const COLUMNS: Column<Generation>[] = [
     from: 400,
   },
   { title: "State", value: (g) => g.state, cell: (g) => <Badge {...g} />, width: 100 },
-  { title: "Remark", value: (g) => (g.error ?? g.note)?.trim().split("\n").at(-1), from: 520 },
+  { title: "Remark", value: (g) => (g.error ?? g.note)?.match(/^\S.*/gm)?.at(-1), from: 520 },
   {
     title: "Score",
     value: (g) => g.score,
