@@ -2,12 +2,12 @@
 
 import argparse
 import ast
-import json
 import statistics
 import subprocess
-import sys
 
 from benchmarks.frameworks import FRAMEWORKS
+from benchmarks.measure import in_process
+from benchmarks.tables import goal, row, table
 
 IN_KERNEL = "In a kernel"
 US, MS = 1e6, 1e3
@@ -31,15 +31,7 @@ ROWS = [
 
 
 def run(name):
-    if name == IN_KERNEL:
-        return run_in_kernel()
-    command = [sys.executable, "-m", "benchmarks.measure", name]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
-    for line in done.stdout.splitlines():
-        if line.startswith("figures "):
-            return json.loads(line.removeprefix("figures "))
-    print(f"{name} is left out: {done.stderr.strip().splitlines()[-1:]}", file=sys.stderr)
-    return {}
+    return run_in_kernel() if name == IN_KERNEL else in_process("benchmarks.measure", name)
 
 
 def run_in_kernel():
@@ -71,18 +63,15 @@ def main():
         compared = name != "Manager" or figure == "blocking"
         return statistics.median(values) if values and compared else None
 
-    print("| Work |", " | ".join(names), "| Ratio to the best | Target |")
-    print("|---" * (len(names) + 3) + "|")
+    table("Work", *names, "Ratio to the best", "Target")
     for label, figure, scale, theirs, target in ROWS:
         ours = [median(name, figure) for name in names[:2]]
         peers = [median(name, theirs or figure) for name in names[2:]]
         best = min(filter(None, peers), default=None)
         ratios = [best / value for value in ours if best and value]
-        goal = f"{target}x{' (missed)' * any(r < target for r in ratios)}" if target else ""
+        verdict = goal(f"{target}x", all(r >= target for r in ratios)) if target else ""
         cells = [show(value, scale) for value in (*ours, *peers)]
-        print(
-            f"| {label} |", " | ".join([*cells, ", ".join(f"{r:.1f}x" for r in ratios), goal]), "|"
-        )
+        row(label, *cells, ", ".join(f"{r:.1f}x" for r in ratios), verdict)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,8 @@
 import asyncio
 import os
 
+from benchmarks.values import make
+
 
 class Work:
     def echo(self, value):
@@ -20,13 +22,35 @@ class Work:
         array += 1
         return float(array[0])
 
+    def crunch(self, n):
+        return sum(range(n))
+
+    def prepare(self, what):
+        self.value = make(*what)
+
+    def take(self, value):
+        return len(value)
+
+    def give(self, _):
+        return self.value
+
     def count(self, n):
         for i in range(n):  # noqa: UP028 - Ray sends values into generators
             yield i
 
 
+class AsyncWork:
+    async def echo(self, value):
+        return value
+
+    async def relay(self, other):
+        self.other = other or self.other
+        echo = self.other.echo  # each framework has its own way to call it
+        return await (getattr(echo, "remote", None) or getattr(echo, "call_one", echo))(1)
+
+
 class Framework:
-    send = wait = share = stream = None
+    send = wait = share = stream = map = None
     spawns_processes = True
 
     async def pipeline(self, actor, n):
@@ -44,6 +68,12 @@ class Pulsing(Framework):
 
     async def spawn(self):
         return self.cls.spawn()
+
+    async def spawn_async(self):
+        return self.pk.remote(AsyncWork).spawn()
+
+    def map(self, actors, n):
+        return sum(self.pk.Pool(actors).echo.map(range(n), progress=False))
 
     def send(self, actor, method, value):
         return getattr(actor, method)(value)
@@ -70,6 +100,7 @@ class Pulsing(Framework):
 class Ray(Framework):
     async def start(self):
         os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+        os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=os.urandom(16).hex())
         import ray
 
         ray.init(include_dashboard=False, _node_ip_address="127.0.0.1", logging_level="ERROR")
@@ -77,6 +108,12 @@ class Ray(Framework):
 
     async def spawn(self):
         return self.cls.remote()
+
+    async def spawn_async(self):
+        return self.ray.remote(num_cpus=0)(AsyncWork).remote()
+
+    def map(self, actors, n):
+        return sum(self.ray.util.ActorPool(actors).map(lambda a, v: a.echo.remote(v), range(n)))
 
     def send(self, actor, method, value):
         return getattr(actor, method).remote(value)
@@ -133,8 +170,12 @@ class Xoscar(Framework):
         self.xoscar, self.cls = xoscar, type("XoscarWork", (Work, xoscar.Actor), {})
         self.pool = await xoscar.create_actor_pool("127.0.0.1", n_process=0)
 
-    async def spawn(self):
-        return await self.xoscar.create_actor(self.cls, address=await self.pool.append_sub_pool())
+    async def spawn(self, cls=None):
+        address = await self.pool.append_sub_pool()
+        return await self.xoscar.create_actor(cls or self.cls, address=address)
+
+    async def spawn_async(self):
+        return await self.spawn(type("XoscarAsyncWork", (AsyncWork, self.xoscar.Actor), {}))
 
     def send(self, actor, method, value):
         return getattr(actor, method)(value)
@@ -150,16 +191,21 @@ class Monarch(Framework):
     async def start(self):
         from monarch.actor import Actor, endpoint, this_host
 
-        class MonarchWork(Actor):
-            echo = endpoint(Work.echo)
-            read = endpoint(Work.read)
-            write = endpoint(Work.write)
+        def adapted(cls):
+            names = [name for name in vars(cls) if not name.startswith(("_", "count"))]
+            return type(
+                f"Monarch{cls.__name__}", (Actor,), {n: endpoint(vars(cls)[n]) for n in names}
+            )
 
-        self.host, self.cls, self.meshes = this_host(), MonarchWork, {}
+        self.host, self.meshes = this_host(), {}
+        self.cls, self.async_cls = adapted(Work), adapted(AsyncWork)
 
-    async def spawn(self):
+    async def spawn_async(self):
+        return await self.spawn(self.async_cls)
+
+    async def spawn(self, cls=None):
         mesh = self.host.spawn_procs(per_host={"procs": 1})
-        actor = mesh.spawn("work", self.cls)
+        actor = mesh.spawn("work", cls or self.cls)
         self.meshes[id(actor)] = mesh
         return actor
 

@@ -3,25 +3,39 @@
 import asyncio
 import json
 import statistics
+import subprocess
 import sys
-import time
 from functools import partial
 
 from benchmarks.frameworks import FRAMEWORKS
+from benchmarks.tables import clock
 
-clock = time.perf_counter
 BATCH = 2000
 
 
+def in_process(module, *args):
+    """The figures that a module prints, run in a fresh process."""
+    done = subprocess.run([sys.executable, "-m", module, *args], capture_output=True, text=True)
+    for line in done.stdout.splitlines():
+        if line.startswith("figures "):
+            return json.loads(line.removeprefix("figures "))
+    print(f"{args[-1]} is left out: {done.stderr.strip().splitlines()[-1:]}", file=sys.stderr)
+    return {}
+
+
 async def median_seconds(step, budget=0.4, least=5):
-    """The median time of `step`, which may be async, repeated for about `budget` seconds."""
+    return statistics.median(await sample(step, budget, least))
+
+
+async def sample(step, budget=0.4, least=5):
+    """As `timings`, for a step that may be async."""
     times, end = [], clock() + budget
     while len(times) < least or clock() < end:
         start = clock()
         if hasattr(pending := step(), "__await__"):
             await pending
         times.append(clock() - start)
-    return statistics.median(times)
+    return times
 
 
 def total_pss():

@@ -72,14 +72,13 @@ class Gate:
         self.reached().close()
 
 
-def run_script(source, folder, prefix=(), **env):
+def run_script(source, folder, prefix=(), timeout=100, **env):
     """Run a script with no __main__ guard, and return the finished process."""
     script = folder / "script.py"
-    script.write_text("import pulsing_kernel as pk\n" + textwrap.dedent(source))
+    watchdog = f"import faulthandler; faulthandler.dump_traceback_later({timeout}, exit=True)\n"
+    script.write_text(f"{watchdog}import pulsing_kernel as pk\n{textwrap.dedent(source)}")
     command = [*prefix, sys.executable, script]
-    done = subprocess.run(
-        command, cwd=folder, env=os.environ | env, capture_output=True, text=True, timeout=100
-    )
+    done = subprocess.run(command, cwd=folder, env=os.environ | env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done
 

@@ -4,8 +4,10 @@ import os
 import socket
 import sys
 import threading
+from collections import deque
 from collections.abc import Sequence
 from functools import partial
+from queue import Empty, SimpleQueue
 from typing import Any
 
 import ray
@@ -25,7 +27,7 @@ from pulsing_kernel.runtime.actor import Actor
 from pulsing_kernel.runtime.callers import ParcelCaller
 from pulsing_kernel.runtime.job import Job
 from pulsing_kernel.shm import counters, region
-from pulsing_kernel.transport import attachment, parcel
+from pulsing_kernel.transport import attachment, parcel, reactor
 from pulsing_kernel.worker import main as worker
 
 _COUNTS_SECONDS = 0.5  # between looks at the counters of an actor that sends nothing
@@ -35,6 +37,7 @@ class Host:
     """Ray's threads only carry frames. The actor has a thread of its own."""
 
     def __init__(self, body: bytes, pieces: list[arrays.Piece]) -> None:
+        reactor.SPIN = 0  # no answer comes through Ray that soon, and polling would hold the GIL
         self._end = _FarEnd()
         near, far = socket.socketpair()
         self._end.open_lane(LINK, near)
@@ -80,9 +83,11 @@ class _FarEnd(Tunnel):
 
     def __init__(self) -> None:
         super().__init__(first_lane=4)
-        self._changed = threading.Condition()
+        self._lock = threading.Lock()
+        self._next = threading.Condition(self._lock)
+        self._arrived = 0
+        self._waiting: deque[SimpleQueue[None]] = deque()  # a bell for each exchange
         self._outbox: list[Frame] = []
-        self._arrived = self._answered = 0
         self._counts = b""
         self._spawner: _Spawner | None = None
         self._early: list[tuple[Any, ...]] = []  # calls that came before the actor's birth
@@ -105,26 +110,35 @@ class _FarEnd(Tunnel):
     def post(
         self, lane: int, kind: int, ident: int, cell: int, body: bytes, attached: Sequence[Any] = ()
     ) -> bool:
-        with self._changed:
+        with self._lock:
             self._outbox.append((lane, kind, ident, cell, body, attached))
-            self._changed.notify_all()
+            if self._waiting and len(self._outbox) == 1:
+                self._waiting[0].put(None)
         return True
 
     def exchange(self, number: int, frames: list[Frame]) -> Any:
-        changed = self._changed
-        if self._arrived != number:  # Ray does not keep the order of calls to a threaded actor
-            with changed:
-                changed.wait_for(lambda: self._arrived == number)
+        bell: SimpleQueue[None] = SimpleQueue()
+        waiting = self._waiting
+        with self._next:  # Ray does not keep the order of calls to a threaded actor
+            self._next.wait_for(lambda: self._arrived == number)
         self.apply(frames)
-        with changed:
+        with self._next:
             self._arrived += 1
-            changed.notify_all()
-            changed.wait_for(lambda: self._answered == number)
-            while not self._outbox and self._arrived - number < MOST_EXCHANGES:
-                if not changed.wait(_COUNTS_SECONDS) and self._counts != counters.own.first_slots():
-                    break
+            self._next.notify_all()
+            waiting.append(bell)
+            if self._outbox or len(waiting) == MOST_EXCHANGES:  # the spawner needs one back
+                waiting[0].put(None)
+        while not self._is_due(bell):
+            continue
+        with self._lock:
+            waiting.popleft()
             frames, self._outbox = self._outbox, []
-            self._counts = counters.own.first_slots()
-            self._answered += 1
-            changed.notify_all()
-            return encode(number, [(COUNTS, 0, 0, 0, self._counts, ()), *frames])
+            self._counts = counts = counters.own.first_slots()
+        return encode(number, [(COUNTS, 0, 0, 0, counts, ()), *frames])
+
+    def _is_due(self, bell: SimpleQueue[None]) -> bool:
+        try:
+            bell.get(timeout=_COUNTS_SECONDS)
+        except Empty:
+            return self._waiting[0] is bell and self._counts != counters.own.first_slots()
+        return True

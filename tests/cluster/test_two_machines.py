@@ -55,7 +55,7 @@ def machines():
                 ip("-n", name, "link", "set", device, "up")
         roles = (
             ["--head", "--include-dashboard=false", f"--temp-dir={folder}", "--num-cpus=0"],
-            [f"--address={HEAD}:6379", '--resources={"far": 9}', "--num-cpus=1"],
+            [f"--address={HEAD}:6379", '--resources={"far": 9}', "--num-cpus=2"],
         )
         for name, address, role in zip(names, (HEAD, OTHER), roles, strict=True):
             command = [Path(sys.executable).with_name("ray"), "start", *role]
