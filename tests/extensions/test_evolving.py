@@ -215,7 +215,7 @@ def test_the_openai_proposer_sends_source_score_and_failures(name, endpoint, mon
     endpoint.replies = [
         "I am sorry, I can't.",
         None,
-        f"<think>```\n{'x' * 999}\n```</think>Run:\n```sh\nls\n```\n```python\n{version(3)}```\nOK?",
+        f"<think>```\n{'x' * 999}\n```</think>Run:\n```sh\nls\n```\n```python\n{version(3)}```",
         f"```python\r\n{version(2)}```\r\nDone.",
     ]
     deploy(name, version(1))

@@ -1,0 +1,153 @@
+"""Extension generations: `python -m benchmarks.extensions`. The MCP peer needs the `mcp` extra."""
+
+import asyncio
+import itertools
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import pulsing_kernel as pk
+from benchmarks.measure import clock, median_seconds
+
+SWAPS, CALLERS, CANDIDATES = 200, 8, 100
+CORES = len(os.sched_getaffinity(0))
+ADD = "def add(a: int, b: int) -> int:\n    return a + b\n"
+MCP_SERVER = f"""
+from mcp.server import MCPServer
+server = MCPServer("adder", log_level="ERROR")
+@server.tool()
+{ADD}
+server.run()
+"""
+JAVASCRIPT = """
+/** @param {integer} a @param {integer} b @returns {integer} */
+export function add(a, b) { return a + b; }
+"""
+COUNTER = """
+total = 0
+def add() -> int:
+    global total
+    total += 1
+    return total
+def export_state():
+    return total
+def import_state(state):
+    global total
+    total = state
+"""
+WITH_NUMPY = "import numpy as np\ndef fit(xs: list[float]) -> float:\n    return np.sum(xs) * {}\n"
+PLAIN = "def fit(xs: list[float]) -> float:\n    return sum(xs) * {}\n"
+
+deploy = partial(pk.extensions.deploy, progress=False)
+
+
+def python(code):
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout
+
+
+def swap_under_load():
+    """Requests made, those that failed, and updates lost."""
+    deploy("counter@1", COUNTER)
+    add, stop = pk.service("counter@1").add, threading.Event()
+
+    def call():
+        outcomes = []
+        while not stop.is_set():
+            outcomes.append(add().exception() is None)
+        return outcomes
+
+    with ThreadPoolExecutor(CALLERS) as pool:
+        running = [pool.submit(call) for _ in range(CALLERS)]
+        try:
+            for number in range(SWAPS):
+                deploy("counter@1", f"{COUNTER}# {number}")
+        finally:
+            stop.set()
+    outcomes = [outcome for caller in running for outcome in caller.result()]
+    return len(outcomes), outcomes.count(False), sum(outcomes) - (add().result() - 1)
+
+
+def deploying(service, template):
+    numbers = itertools.count()
+
+    def step():
+        deploy(service, template.format(number := next(numbers)))
+        assert pk.service(service).fit(xs=[1]).result() == number
+
+    return step
+
+
+def seconds_per_candidate(service, template):
+    """In `evolve`, and with a fresh interpreter for each, which has no sandbox and no archive."""
+    xs, numbers = list(range(100)), itertools.count(10_000)
+    began = clock()
+    run = pk.extensions.evolve(
+        service,
+        lambda parent: template.format(next(numbers)),
+        lambda candidate: candidate.fit(xs=xs).result(),
+        CANDIDATES,
+        workers=CORES,
+        progress=False,
+    )
+    ours, began = clock() - began, clock()
+    with ThreadPoolExecutor(CORES) as pool:
+        scripts = (f"{template.format(10_000 + n)}print(fit({xs}))" for n in range(CANDIDATES))
+        best = max(map(float, pool.map(python, scripts)))
+    assert best == run.best.score
+    return ours / CANDIDATES, (clock() - began) / CANDIDATES
+
+
+async def calls():
+    """Seconds for one call: over MCP, then of each kind of ours."""
+    from mcp import Client, StdioServerParameters
+
+    deploy("adder@1", ADD)
+    deploy("adder.js@1", JAVASCRIPT, language="javascript")
+    server = StdioServerParameters(command=sys.executable, args=["-c", MCP_SERVER])
+    add, add_js = pk.service("adder@1").add, pk.service("adder.js@1").add
+    async with Client(server) as client:
+        steps = {
+            "MCP": lambda: client.call_tool("add", {"a": 1, "b": 2}),
+            "blocking": lambda: add(a=1, b=2).result(),
+            "awaited": lambda: add(a=1, b=2),
+            "in JavaScript": lambda: add_js(a=1, b=2).result(),
+        }
+        assert (await steps["MCP"]()).content[0].text == "3"
+        rounds = [{k: await median_seconds(step) for k, step in steps.items()} for _ in range(3)]
+    return {kind: sorted(each[kind] for each in rounds)[1] for kind in steps}
+
+
+def row(work, ours, peer, theirs, target, scale=None):
+    shown = (f"{value * scale if scale else 1 / value:,.1f}" for value in (ours, theirs))
+    goal = f"{target}x{' (missed)' * (theirs / ours < target)}" if target else ""
+    print("| {} | {} | {}: {} |".format(work, next(shown), peer, next(shown)), end="")
+    print(f" {theirs / ours:.1f}x | {goal} |", flush=True)
+
+
+async def main():
+    print("| Work | Pulsing | Peer | Ratio | Target |\n|---|---|---|---|---|")
+    seconds = await calls()
+    mcp = seconds.pop("MCP")
+    for kind, ours in seconds.items():
+        row(f"One call, {kind}, µs", ours, "MCP stdio", mcp, 4, 1e6)
+    importing = await median_seconds(partial(python, "import numpy"), least=9)
+    for service, kind, template in (("numpy@1", "NumPy", WITH_NUMPY), ("plain@1", "plain", PLAIN)):
+        ours = await median_seconds(deploying(service, template), least=9)
+        row(f"Deploy to first reply, {kind}, ms", ours, "`import numpy`", importing, 1, 1e3)
+        ours, theirs = seconds_per_candidate(service, template)
+        row(f"Candidates per second, {kind}", ours, "a fresh interpreter each", theirs, 3)
+    requests, failed, lost = swap_under_load()
+    outcome = f"{failed} of {requests:,} requests failed, {lost} updates lost"
+    goal = f"none{' (missed)' * bool(failed or lost)}"
+    print(f"| {SWAPS} swaps under {CALLERS} callers | {outcome} | | | {goal} |")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["PULSING_ARCHIVE"] = folder
+        asyncio.run(main())
+        pk.shutdown()
