@@ -14,6 +14,8 @@ from pulsing_kernel.extensions.sources import Invalid
 
 MOST_PARTS = 20_000  # in all of a file's annotations, with aliases written out
 
+_PART_CHARACTERS = 64  # of a constant or a name, that count as a further part
+
 _SCALARS = int, float, str, bool, bytes, uuid.UUID, decimal.Decimal
 _TIMES = datetime.datetime, datetime.date, datetime.time, datetime.timedelta
 _PLAIN: dict[str, Any] = {kind.__name__: kind for kind in _SCALARS + _TIMES}
@@ -58,13 +60,12 @@ class Types:
                     self._defined[node.name.id] = node.value  # type: ignore[attr-defined, unused-ignore]
 
     def struct(self, name: str, fields: Iterable[Field], **options: Any) -> Any:
-        declared = [(f.name, self.of(f.annotation), _default(f.default)) for f in fields]
+        declared = [(f.name, self.of(f.annotation), self._default(f.default)) for f in fields]
+        self._count(sum(len(field[0]) for field in declared) // _PART_CHARACTERS)
         return msgspec.defstruct(name, declared, kw_only=True, **options)
 
     def of(self, node: ast.expr | None) -> Any:
-        self._parts += 1
-        if self._parts > MOST_PARTS:
-            raise Invalid(f"the annotations have more than {MOST_PARTS:,} parts")
+        self._count(1)
         match node:
             case None:
                 return Any
@@ -83,6 +84,16 @@ class Types:
                 return self._applied(node, inner.elts if isinstance(inner, ast.Tuple) else [inner])
         raise _unfit(node)
 
+    def _count(self, parts: int) -> None:
+        self._parts += parts
+        if self._parts > MOST_PARTS:
+            raise Invalid(f"the annotations have more than {MOST_PARTS:,} parts")
+
+    def _constant(self, node: ast.expr) -> Any:
+        value = ast.literal_eval(node)
+        self._count(1 + len(repr(value)) // _PART_CHARACTERS)
+        return value
+
     def _name(self, node: ast.expr) -> str:
         match node:
             case ast.Name(id=name):
@@ -98,12 +109,12 @@ class Types:
         if name in ("NDArray", "ndarray"):
             return _PLAIN[name]
         if name == "Literal":
-            return Literal[tuple(map(ast.literal_eval, arguments))]
+            return Literal[tuple(map(self._constant, arguments))]
         if name in ("Annotated", "Required", "NotRequired", "Final"):
             kind = self.of(arguments[0])
             for note in arguments[1:]:
                 if isinstance(note, ast.Call) and self._name(note) == "Meta":
-                    bounds = {str(k.arg): ast.literal_eval(k.value) for k in note.keywords}
+                    bounds = {str(k.arg): self._constant(k.value) for k in note.keywords}
                     kind = Annotated[kind, msgspec.Meta(**bounds)]
             return kind
         if name not in _GENERIC:
@@ -126,7 +137,7 @@ class Types:
         marks = {self._name(mark) for mark in node.bases + node.decorator_list}
         if marks & {"Enum", "IntEnum", "StrEnum"}:
             values = [member.value for member in node.body if isinstance(member, ast.Assign)]
-            return Literal[tuple(map(ast.literal_eval, values))]
+            return Literal[tuple(map(self._constant, values))]
         if "NamedTuple" in marks:
             return _GENERIC["tuple"][
                 tuple(self.of(field.annotation) for field in self.fields(node))
@@ -140,7 +151,7 @@ class Types:
         found: dict[str, Field] = {}
         for name in {self._name(base): None for base in node.bases}:
             if isinstance(base := self._defined.get(name), ast.ClassDef) and name not in below:
-                self.of(None)  # counts as a part
+                self._count(1)
                 found |= {field.name: field for field in self.fields(base, (*below, name))}
         partial = any(k.arg == "total" and not ast.literal_eval(k.value) for k in node.keywords)
         for member in node.body:
@@ -152,14 +163,13 @@ class Types:
                     found[member.target.id] = Field(member.target.id, member.annotation, default)
         return list(found.values())
 
-
-def _default(node: ast.expr | None) -> Any:
-    """A default that is not a simple constant makes its field optional, and no more."""
-    if node is None:
-        return msgspec.NODEFAULT
-    if isinstance(node, ast.Constant) and isinstance(node.value, str | int | float | None):
-        return node.value
-    return msgspec.field(default_factory=lambda: None)
+    def _default(self, node: ast.expr | None) -> Any:
+        """A default that is not a simple constant makes its field optional, and no more."""
+        if node is None:
+            return msgspec.NODEFAULT
+        if isinstance(node, ast.Constant) and isinstance(node.value, str | int | float | None):
+            return self._constant(node)
+        return msgspec.field(default_factory=lambda: None)
 
 
 def _unfit(node: ast.expr) -> Invalid:

@@ -1,6 +1,8 @@
 """A generation on its way through the stages, each of which can be called by itself."""
 
 import inspect
+import re
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -72,8 +74,8 @@ class Candidate:
 
     @property
     def is_serving(self) -> bool:
-        """Whether this very generation serves already, on the same terms."""
-        return self._known and self._validated().fingerprint() in self.basis["plans"]
+        """Whether this very generation serves every request already, on the same terms."""
+        return self._known and [self._validated().fingerprint()] == self.basis["plans"]
 
     def validate(self) -> Self:
         """Check syntax, interface, contract, settings, grant and packages. Nothing is run."""
@@ -164,6 +166,7 @@ class Candidate:
                 valid = validate(self.service, program, terms.allow, terms.contract or stored)
                 self._record.interface = valid.interface
                 sandbox = terms.sandbox_for(program.language, valid.packages)
+                sandbox = {**sandbox, "numpy": _may_use_numpy(program.source, valid.interface)}
                 self._plan = Plan(
                     self.service, self.number, program, valid.interface, sandbox, terms.remote
                 )
@@ -236,6 +239,13 @@ def _storable(program: Program) -> tuple[Program, str | None]:
     large = f"the source is {len(data):,} bytes, and the limit is {most:,}"
     fault = large if len(data) > most else "the source is not valid Unicode"
     return msgspec.structs.replace(program, source=text), fault
+
+
+def _may_use_numpy(source: str, interface: bodies.Interface) -> bool:
+    """A guess, for speed alone: it imports some package, or may be sent an array."""
+    imported = set(re.findall(r"^[ \t]*(?:import|from) +(\w+)", source, re.M))
+    untyped = any({} in each.parameters["properties"].values() for each in interface.operations)
+    return untyped or "numpy" in source or not imported <= sys.stdlib_module_names
 
 
 def _is_conflict(failure: Exception) -> bool:

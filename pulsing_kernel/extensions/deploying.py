@@ -114,12 +114,11 @@ def roll_out(
     __tracebackhide__ = True
     with Candidate(service, program, terms, number=number) as candidate:
         candidate.watcher = _show_stage if shown else None
-        is_canary = candidate.number == candidate.basis["canary"]
-        if candidate.is_serving and (canary is not None or not is_canary):
+        if candidate.is_serving:
             if checks:
                 candidate.check(*checks)
             generation = candidate.generation
-            ending = f"{_name(candidate)}: unchanged, and still {generation.state}."
+            ending = f"{_name(candidate)}: unchanged, and still active."
             if terms.contract:
                 records.ask(
                     "record", id=service, number=generation.number, contract=terms.contract

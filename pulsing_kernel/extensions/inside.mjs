@@ -40,7 +40,7 @@ function send(message) {
       throw new ServiceError("INVALID_ARGUMENT", "a Map or a Set is not JSON data");
     }
     if (ArrayBuffer.isView(value)) return Array.from(value);
-    return typeof value === "string" ? value.toWellFormed() : value;
+    return typeof value === "string" ? (value.toWellFormed?.() ?? value) : value;
   });
   const size = Buffer.byteLength(text);
   if (size > MAX_BYTES) {

@@ -21,6 +21,7 @@ from pulsing_kernel.worker_protocol.messages import Hello
 from pulsing_kernel.worker_protocol.sdk import Offer
 
 _SMALL_STATE_BYTES = 16 << 10
+_LARGE_STATE_BYTES = 11 << 20
 Handler = Callable[[Any], Any]
 
 
@@ -193,11 +194,13 @@ def _freeze(state: Any) -> dict[str, Any]:
         return msgspec.msgpack.Ext(0, b"%d" % (len(arrays) - 1))
 
     packed: Any = msgspec.msgpack.encode(state, enc_hook=set_aside)
-    if len(packed) > _SMALL_STATE_BYTES:
-        if numpy := sys.modules.get("numpy"):
-            packed = numpy.frombuffer(packed, "u1")
-    elif not arrays and _is_json(plain := msgspec.msgpack.decode(packed)):
+    small = len(packed) <= _SMALL_STATE_BYTES and not arrays
+    if small and _is_json(plain := msgspec.msgpack.decode(packed)):
         return {"json": plain}
+    if len(packed) > _LARGE_STATE_BYTES:  # it goes beside the frame, as an array
+        import numpy
+
+        packed = numpy.frombuffer(packed, "u1")
     return {"msgpack": packed, "arrays": arrays}
 
 

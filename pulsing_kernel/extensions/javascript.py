@@ -9,9 +9,8 @@ import subprocess
 from typing import Any
 
 from pulsing_kernel.extensions.annotations import Field, Types
-from pulsing_kernel.extensions.python import at_line
 from pulsing_kernel.extensions.schemas import schema_of
-from pulsing_kernel.extensions.sources import Invalid
+from pulsing_kernel.extensions.sources import Invalid, at_line
 from pulsing_kernel.protocol.generations import HOOKS, Interface, Signature
 
 _SDK = os.path.join(os.path.dirname(os.path.abspath(__file__)), "inside.mjs")
@@ -20,7 +19,7 @@ _PIECE = re.compile(
     re.M | re.S,
 )
 _TAG = re.compile(
-    r"@(param|property|returns?) +\{([^\n]{1,500}?)\} *(\[\w+(?:=[^\n]*?)?\](?!\S)|\w*)"
+    r"@(param|property|returns?) +\{([^\n]{1,500}?)\} *(\[\w+(?:=[^\n]{0,500}?)?\](?!\S)|\w*)"
 )
 _NAMES = {
     "number": "float",

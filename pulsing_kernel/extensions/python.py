@@ -2,13 +2,11 @@
 
 import ast
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from pulsing_kernel.extensions.annotations import Field, Types
 from pulsing_kernel.extensions.schemas import schema_of
-from pulsing_kernel.extensions.sources import Invalid
+from pulsing_kernel.extensions.sources import at_line
 from pulsing_kernel.protocol.generations import HOOKS, Interface, Signature
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -31,19 +29,6 @@ def parse(source: str) -> tuple[Interface, Any]:
             elif not name.startswith("_") and _is_annotated(node):
                 interface.operations.append(_signature(node, types))
     return interface, settings
-
-
-@contextmanager
-def at_line(line: int | None) -> Iterator[None]:
-    """Blames the source for what goes wrong in reading it."""
-    try:
-        yield
-    except SyntaxError as error:
-        raise Invalid(f"{type(error).__name__}: {error.msg}", line or error.lineno) from None
-    except (RecursionError, MemoryError):
-        raise Invalid("the code is nested too deeply", line) from None
-    except (TypeError, ValueError) as error:
-        raise Invalid(str(error), line) from None
 
 
 def _parameters(function: Function) -> list[Field]:

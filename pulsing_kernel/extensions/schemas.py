@@ -113,9 +113,3 @@ def spell(schema: Schema) -> str:
         kind = f"dict[str, {spell(schema.get('additionalProperties') or {})}]"
     bounds = ", ".join(f"{key} {schema[key]}" for key in _FLOORS + _CEILINGS if key in schema)
     return f"{_WORDS.get(kind, kind)} ({bounds})" if bounds else str(_WORDS.get(kind, kind))
-
-
-def holds_arrays(part: Any) -> bool:
-    if isinstance(part, dict):
-        return part.get("format") in _ARRAYS or any(map(holds_arrays, part.values()))
-    return isinstance(part, list) and any(map(holds_arrays, part))

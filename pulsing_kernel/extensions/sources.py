@@ -3,6 +3,8 @@
 import os
 import re
 import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,19 @@ class Invalid(Exception):
         if not self.line or self.line > len(lines):
             return str(self)
         return f"line {self.line}: {self}\n    {lines[self.line - 1].strip()[:200]}"
+
+
+@contextmanager
+def at_line(line: int | None) -> Iterator[None]:
+    """Blames the source for what goes wrong in reading it."""
+    try:
+        yield
+    except SyntaxError as error:
+        raise Invalid(f"{type(error).__name__}: {error.msg}", line or error.lineno) from None
+    except (RecursionError, MemoryError):
+        raise Invalid("the code is nested too deeply", line) from None
+    except (TypeError, ValueError, OverflowError) as error:
+        raise Invalid(str(error), line) from None
 
 
 class _Tools(msgspec.Struct):

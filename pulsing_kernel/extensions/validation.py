@@ -11,12 +11,14 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from pulsing_kernel.extensions import contracts, environments, sources
 from pulsing_kernel.extensions.languages import LANGUAGES
 from pulsing_kernel.extensions.schemas import schema_of
-from pulsing_kernel.extensions.sources import Invalid, Metadata
+from pulsing_kernel.extensions.sources import Invalid, Metadata, at_line
 from pulsing_kernel.protocol.generations import Interface, Needs, Program, Signature
 from pulsing_kernel.sandbox.grants import within
 from pulsing_kernel.sandbox.spec import Allow
+from pulsing_kernel.worker_protocol.frames import over_budget
 
 MOST_OPERATIONS = 256
+_NESTING = 8
 _parsing = threading.Lock()  # `ast` and the filters of warnings are not safe on several threads
 
 
@@ -30,21 +32,30 @@ def validate(service: str, program: Program, allow: Allow, contract: list[Signat
     language = LANGUAGES[program.language]
     with _parsing:
         interface, settings = language.parse(program.source)
-    metadata = sources.metadata(program.source, language.comment)
+    with at_line(None):
+        interface.settings = settings and schema_of(settings)
+        interface = _sendable(interface)
+        metadata = sources.metadata(program.source, language.comment)
     contracts.enforce(contract, interface.operations)
     if not interface.operations:
         raise Invalid("there is no operation: a public function with annotations, at the top level")
     if len(interface.operations) > MOST_OPERATIONS:
         raise Invalid(f"there are more than {MOST_OPERATIONS} operations")
     _check_settings(settings, program.settings)
-    if settings is not None:
-        interface.settings = schema_of(settings)
     if missing := _beyond(metadata.tool.pulsing, allow):
         raise Invalid(f"it needs more than was granted: pk.Allow({missing})", metadata.line)
     try:
         return Valid(interface, _packages(service, program, metadata))
     except (ValueError, InvalidSpecifier) as error:
         raise Invalid(str(error), metadata.line) from None
+
+
+def _sendable(interface: Interface) -> Interface:
+    """As JSON gives it back, with room for the requests that carry it."""
+    text = msgspec.json.encode(interface)
+    if excess := over_budget(b"[" * _NESTING + text + b"]" * _NESTING):
+        raise Invalid(f"its schemas are too large: they have {excess}")
+    return msgspec.json.decode(text, type=Interface)
 
 
 def _check_settings(kind: Any, given: dict[str, Any]) -> None:

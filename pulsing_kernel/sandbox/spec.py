@@ -77,6 +77,7 @@ class Spec(Struct, forbid_unknown_fields=True, kw_only=True):
     entry: str | None = None  # "module:function", for a Python worker
     argv: list[str] | None = None  # or a program
     site: list[str] = []
+    numpy: bool = True  # preloaded; a worker that can do without it forks faster
     terminal: bool = False  # its output is a terminal, which is its input too
 
 

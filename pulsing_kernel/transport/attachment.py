@@ -32,7 +32,8 @@ class Attachment:
         self.alive = True
         self.on_end: list[Callable[[], object]] = []
         self.link = Link(sock, handlers, self._end, reactor.current().when_writable)
-        self.source = reactor.Source(self.link.channel.fd, self.link.channel.read)
+        # A request to an extension passes through two processes, so it is worth a longer poll.
+        self.source = reactor.Source(self.link.channel.fd, self.link.channel.read, spins=3)
         self.tell = self.link.tell
         self._unreported: list[tuple[int, int | None]] = []
         self._report_due = False

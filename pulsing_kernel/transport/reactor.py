@@ -30,8 +30,9 @@ class Awaited(Protocol):
 class Source:
     """Something to read, by whichever thread holds `reading`."""
 
-    def __init__(self, fd: int, read: Callable[[], object]) -> None:
+    def __init__(self, fd: int, read: Callable[[], object], spins: int = 1) -> None:
         self.fd = fd
+        self._spins = spins
         self.read = read  # must not block
         self.reading = threading.Lock()
         self.claimed = False
@@ -76,7 +77,7 @@ class Source:
                 while not awaited.finished and not self.closed:
                     if poll(0):
                         self.read()
-                    elif clock() - start < SPIN:
+                    elif clock() - start < SPIN * self._spins:
                         os.sched_yield()
                     else:  # the answer is slow or cores are scarce: poll less and less often
                         self._spins_to_skip = self._penalty

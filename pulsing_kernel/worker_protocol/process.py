@@ -131,4 +131,6 @@ class Sandbox:
 def _worth_preloading(spec: Spec) -> list[str]:
     """A worker with packages of its own may have another NumPy among them."""
     module = (spec.entry or "").partition(":")[0]
-    return ["numpy"] * (not spec.site) + [module] * module.startswith("pulsing_kernel.")
+    return ["numpy"] * (spec.numpy and not spec.site) + [module] * module.startswith(
+        "pulsing_kernel."
+    )

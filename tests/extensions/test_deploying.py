@@ -184,6 +184,11 @@ def helper(callback): ...
     assert "$.path[0].x" in refusal(pk.service(name).rank(path=[{"x": "1"}])).message
 
 
+def test_a_default_need_not_be_json(name):
+    deploy(name, "def finite(x: float = 1e999) -> bool:\n    return x < 1e300\n")
+    assert pk.service(name).finite().result() is False
+
+
 def test_a_failure_gives_the_caller_a_trace_id_and_the_owner_the_line(name):
     source = "def f(x: int) -> int:\n    print('got', x)\n    return 'no' if x else 1 // x\n"
     generation = deploy(name, source)

@@ -31,6 +31,16 @@ BAD = {
     "a lone surrogate": (version(2, "# \ud800"), "validate", "not valid Unicode"),
     "deep nesting": (version(2, "x = " + "-" * 200_000 + "1"), "validate", "nested too deeply"),
     "too much text": (version(2, "#" * 2_000_000), "validate", "the limit is 1,048,576"),
+    "a deep type": (
+        version(2, f"def f(x: {'list[' * 70}int{']' * 70}): ..."),
+        "validate",
+        "levels",
+    ),
+    "a default that is not text": (
+        version(2, "def f(x: str = '\\ud800'): ..."),
+        "validate",
+        "surrogates",
+    ),
     "a broken block": ("# /// script\n# x = [\n# ///\n" + version(2), "validate", "line 1"),
     "an error at import": (version(2, "1 / 0\n"), "stage", "line 6"),
     "an operation that vanishes": (version(2, "del which\n"), "stage", "lacks which"),

@@ -3,8 +3,10 @@
 import os
 import signal
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
 import pytest
 from generating import COUNTER, callers, refusal, rejection, states, summary, version
 from helpers import eventually, wait_for_exit
@@ -98,7 +100,7 @@ def import_state(given: State | None):
     state = given
 """
     deploy(name, source)
-    for size in (3, 200_000):
+    for size in (3, 200_000, 1_000_000):
         pk.service(name).fill(n=size).result()
         deploy(name, f"{source}# {size}")
         square, same, weights = pk.service(name).read(i=size - 1).result()
@@ -145,8 +147,6 @@ def test_of_two_racing_changes_one_gets_a_conflict(name):
 
 
 def test_a_rollback_during_an_activation_leaves_one_consistent_generation(name, tmp_path):
-    from concurrent.futures import ThreadPoolExecutor
-
     os.mkfifo(gate := tmp_path / "gate")
     deploy(name, COUNTER)
     deploy(name, f"{COUNTER}# 2")
@@ -255,6 +255,32 @@ def test_a_request_over_its_time_is_interrupted_and_the_state_is_kept(name):
     assert pk.service(name).add().result() == 2
 
 
+def test_three_timeouts_in_a_row_on_probation_roll_it_back(name):
+    deploy(name, version(1))
+    deploy(name, version("time.sleep(99)"), timeout=0.7)
+    for _ in range(3):
+        assert refusal(pk.service(name).which()).code == "DEADLINE_EXCEEDED"
+    eventually(lambda: states(name) == ["active", "rolled_back"])
+    assert "breaker" in history(name)[1].error and pk.service(name).which().result() == 1
+
+
+def test_unmounting_during_an_activation_leaves_no_process(name, tmp_path):
+    os.mkfifo(gate := tmp_path / "gate")
+    deploy(name, version(1))
+    source = version(2, f"def health():\n    open({str(gate)!r}).read()")
+    with ThreadPoolExecutor(1) as pool:
+        candidate = propose(name, source, allow=pk.Allow(read=[gate]))
+        checking = pool.submit(candidate.check)
+        open(gate, "w").close()
+        second = pool.submit(checking.result().activate)
+        with open(gate, "w"):
+            pk.extensions.unmount(name)
+        assert second.exception().code == "CONFLICT"
+    assert states(name) == ["stopped", "rejected"]
+    node = psutil.Process(pk.request("runtime@1", "node_info").result()["pid"])
+    eventually(lambda: not any(child.children() for child in node.children()))
+
+
 def test_a_caller_in_a_hurry_does_not_interrupt_it(name):
     deploy(name, f"{COUNTER}def slow() -> None:\n    __import__('time').sleep(0.3)\n    add()")
     assert refusal(pk.request(name, "slow", timeout=0.1)).code == "DEADLINE_EXCEEDED"
@@ -280,6 +306,13 @@ def test_a_canary_is_dropped_by_a_rollback_or_by_its_own_crash(name):
     answers = pk.gather([pk.service(name).which() for _ in range(20)], return_exceptions=True)
     assert answers.result().count(1) == 19
     eventually(lambda: states(name) == ["active", "rolled_back", "rolled_back"])
+
+
+def test_deploying_the_serving_source_again_drops_the_canary(name):
+    deploy(name, version(1))
+    deploy(name, version(2), canary=0.5)
+    assert deploy(name, version(1)).number == 1
+    assert (states(name), summary(name)["canary"]) == (["active", "retired"], None)
 
 
 def test_a_service_with_state_cannot_have_a_canary(name):

@@ -88,7 +88,8 @@ class Archive(Database):
                 return {**basis, "number": number, "known": True}
         number = max([basis["latest"] or 0, *serving]) + 1
         db.execute(
-            "INSERT INTO services VALUES (?1, ?2, NULL) ON CONFLICT DO UPDATE SET generations = ?2",
+            """INSERT INTO services VALUES (?, ?, NULL)
+                ON CONFLICT (service) DO UPDATE SET generations = excluded.generations""",
             (service, number),
         )
         parent = proposal.parent or (current[0] if current else None)
@@ -141,21 +142,23 @@ class Archive(Database):
                 WHERE service = ? AND number = ? AND state IN ('active', 'stopped')"""
             db.execute(query, (new.id, last))
         self.record(db, new)
-        row = db.execute(
-            """UPDATE generations SET session = ?, error = NULL, note = ?,
-                served = coalesce(?, served),
-                replaced = coalesce(nullif(?, number), iif(served, replaced, ?))
-                WHERE service = ? AND number = ? RETURNING replaced""",
+        where = "WHERE service = ? AND number = ?"
+        row = db.execute(f"SELECT served, replaced FROM generations {where}", key).fetchone()
+        served, replaced = row or (None, None)
+        if old not in (None, new.number) or not served:
+            replaced = old or last
+        db.execute(
+            f"""UPDATE generations SET session = ?, error = NULL, note = ?, served = ?, replaced = ?
+                {where}""",
             (
                 self.session,
                 new.stages[-1].detail,
-                time.time_ns() if active else None,
-                old,
-                last,
+                time.time_ns() if active else served,
+                replaced,
                 *key,
             ),
-        ).fetchall()
-        return row[0][0] if row else None
+        )
+        return replaced
 
     def promise(self, db: Connection, service: str, contract: list[Signature], force: bool) -> None:
         db.execute(

@@ -1,5 +1,6 @@
 """The operations of extensions@1: the archive, joined with what this node serves."""
 
+import asyncio
 import difflib
 from collections.abc import Callable, Coroutine
 from typing import Any
@@ -70,12 +71,12 @@ class Catalog(CoreService):
         before = body.old or new["parent"]
         old = (await self._get(body.id, before))["source"] if before else ""
 
-        def compare(_: object) -> str:  # off the event loop
+        def compare() -> str:
             names = f"generation {before}" if before else "nothing", f"generation {number}"
             lines = old.splitlines(), new["source"].splitlines()
             return "".join(f"{x}\n" for x in difflib.unified_diff(*lines, *names, lineterm=""))
 
-        return {"old": before, "new": number, "diff": await self._archive.read(compare)}
+        return {"old": before, "new": number, "diff": await asyncio.to_thread(compare)}
 
     async def on_basis(self, body: ById, context: Context) -> Json:
         state = self._state(body.id)
@@ -96,9 +97,10 @@ class Catalog(CoreService):
     async def on_record(self, body: bodies.Record, context: Context) -> None:
         await self._archive.write(self._archive.record, body)
 
-    def on_activate(self, body: bodies.Activate, context: Context) -> LongWork:
+    async def on_activate(self, body: bodies.Activate, context: Context) -> LongWork:
         service = body.plan.id
         check_extension_id(service)
+        await self.tidy()
         if (deployment := self._find(service)) is None:
             journal = Journal(service, self._archive, self._note)
             deployment = Deployment(journal, self._directory, self._sandboxes, self._note)

@@ -95,7 +95,6 @@ class Deployment:
     async def close(self) -> None:
         """End its processes. Their generations can be restored later."""
         self.probation_until = None
-        self.epoch += 1
         for task in self._tasks:
             task.cancel()
         await self.router.close()
@@ -110,6 +109,7 @@ class Deployment:
 
     async def _begin_canary(self, new: Endpoint, terms: Activate, began: float) -> None:
         await self._withdraw_canary(None)
+        self._refuse_if_unmounted(new)
         self.epoch += 1
         self.plans[new.number], self._canary_terms = new.plan, terms
         self.router.share = terms.canary or 0
@@ -141,6 +141,7 @@ class Deployment:
 
     async def _switch(self, new: Endpoint) -> Endpoint | None:
         """Nothing is awaited before the new process has the lane: that makes the switch atomic."""
+        self._refuse_if_unmounted(new)
         old = self.active
         self.epoch += 1
         self.probation_until = None
@@ -155,6 +156,11 @@ class Deployment:
             await self.router.close()
             raise
         return old
+
+    def _refuse_if_unmounted(self, new: Endpoint) -> None:
+        if self.router.unmounted:
+            new.close()
+            raise ServiceError(Code.CONFLICT, f"{self.id} was unmounted meanwhile")
 
     async def _finish(self, old: Endpoint | None, reason: str | None) -> None:
         await self._withdraw_canary(None)
@@ -204,6 +210,8 @@ class Deployment:
         try:
             async with self.changing:
                 name = f"{self.id} generation {endpoint.number}"
+                if self.router.unmounted:
+                    return
                 if endpoint is self.canary:
                     await self._withdraw_canary(reason)
                     self._note(f"{name}, the canary, was rolled back: {reason}.")

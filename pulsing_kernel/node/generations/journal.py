@@ -37,7 +37,7 @@ class Journal:
                 archive.promise(db, self.id, promised, force=contract is not None)
             return archive.begin(db, Record(self.id, new.number, [stage], state), replaced)
 
-        return await self._write(job) or (None if replaced == new.number else replaced)
+        return await self._write(job) or (replaced if replaced != new.number else None)
 
     async def ended(self, old: Endpoint, state: str, reason: str | None) -> None:
         reason = reason and reason[-MAX_ERROR_CHARACTERS:]

@@ -36,13 +36,14 @@ class Router:
         self._note = note
         self._on_unhealthy = on_unhealthy
         self._service: Service | None = None
+        self._closed = False
         self._owed = 0.0  # requests, to the canary
         self._noted = 0.0
 
     @property
     def unmounted(self) -> bool:
-        service = self._service
-        return bool(service and self._directory.services.get(service.manifest.id) is not service)
+        service, listed = self._service, self._directory.services
+        return self._closed or bool(service and listed.get(service.manifest.id) is not service)
 
     async def publish(self) -> None:
         """Have the directory declare what the main lane now serves."""
@@ -68,6 +69,7 @@ class Router:
         return canary
 
     async def close(self) -> None:
+        self._closed = True
         endpoints = self.drop_canary(), self.main.endpoint
         self.main.serve(None)
         self.main.refuse_all("the service was stopped")
