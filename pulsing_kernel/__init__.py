@@ -38,6 +38,8 @@ if TYPE_CHECKING:
         shutdown,
         system,
     )
+    from pulsing_kernel.forge.forge import Forge
+    from pulsing_kernel.forge.result import ToolResult
     from pulsing_kernel.protocol.errors import (
         ActorDied,
         Deadlock,
@@ -50,11 +52,11 @@ if TYPE_CHECKING:
     from pulsing_kernel.transport.call import Call
 
 __all__ = [
-    "ActorClass", "ActorDied", "Allow", "Call", "Deadlock", "Down", "Handle", "Limits", "Pool",
-    "Rejected", "RemoteError", "ServiceError", "Stream", "System", "SystemActorProxy", "Unsendable",
-    "as_completed", "ask", "connect", "current", "extensions", "gather", "init", "monitor",
-    "public_key", "receive", "remote", "request", "resolve", "restart", "send", "service", "shm",
-    "shutdown", "stop", "system", "upgrade",
+    "ActorClass", "ActorDied", "Allow", "Call", "Deadlock", "Down", "Forge", "Handle", "Limits",
+    "Pool", "Rejected", "RemoteError", "ServiceError", "Stream", "System", "SystemActorProxy",
+    "ToolResult", "Unsendable", "as_completed", "ask", "connect", "current", "extensions", "gather",
+    "init", "monitor", "public_key", "receive", "remote", "request", "resolve", "restart", "send",
+    "service", "shm", "shutdown", "stop", "system", "upgrade",
 ]  # fmt: skip
 
 _HOMES = {
@@ -67,6 +69,8 @@ _HOMES = {
     "client.remote_system": "connect public_key",
     "client.stream": "Stream",
     "client.system": "System SystemActorProxy init request service shutdown system",
+    "forge.forge": "Forge",
+    "forge.result": "ToolResult",
     "jupyter.extension": "load_ipython_extension",
     "protocol": "__version__",
     "protocol.errors": "ActorDied Deadlock Rejected RemoteError ServiceError Unsendable",

@@ -109,6 +109,20 @@ def examine(args: argparse.Namespace) -> None:
     _show(args, {"checks": table}, repr(table))
 
 
+def mcp(args: argparse.Namespace) -> None:
+    """Serve Forge's sandboxed tools to an agent, over MCP on standard input and output."""
+    from pulsing_kernel import Allow, Forge
+    from pulsing_kernel.forge import require_mcp
+
+    require_mcp()
+    from pulsing_kernel.forge.mcp_server import serve
+
+    allow = Allow(args.read, args.write, args.network, args.gpu, args.env)
+    policy = {rule: word for word in ("allow", "prompt", "forbid") for rule in getattr(args, word)}
+    with Forge(args.root, allow, args.workers, policy=policy, sandbox=args.sandbox) as forge:
+        serve(forge)
+
+
 def key(args: argparse.Namespace) -> None:
     """Print your public key, for another node's owner to allow."""
     public = remote_system.public_key(args.key_file)
@@ -193,6 +207,21 @@ def _parser() -> argparse.ArgumentParser:
     option("--server-key", help="of a tcp:// node")
     option("--key-file", help="your secret key")
     option("--timeout", type=float, default=60, metavar="SECONDS")
+    option = add("mcp", mcp)
+    option("--root", help="the folder to work in; by default a new scratch folder")
+    option("--workers", type=int, default=2, help="file and Bash calls that run at once")
+    for name, what, text in (
+        ("read", "PATH", "a further file or folder to read"),
+        ("write", "PATH", "a further file or folder to change"),
+        ("env", "NAME", "an environment variable to pass on"),
+        ("allow", "RULE", "a tool, or Bash(PREFIX), that runs"),
+        ("prompt", "RULE", "one that asks first, through forge.runtime@1"),
+        ("forbid", "RULE", "one that never runs"),
+    ):
+        option(f"--{name}", metavar=what, help=text, action="append", default=[])
+    option("--network", action="store_true", help="grant IP networking")
+    option("--gpu", action="store_true", help="grant the GPUs")
+    option("--no-sandbox", dest="sandbox", action="store_false", help="run the tools unconfined")
     add("doctor", examine)
     add("key", key)("--key-file")
     return parser
@@ -202,7 +231,7 @@ def main() -> int:
     args = _parser().parse_args()
     try:
         args.run(args)
-    except (ServiceError, OSError, ValueError) as error:
+    except (ServiceError, OSError, ValueError, ImportError) as error:
         code = getattr(error, "code", Code.INVALID_ARGUMENT)
         if args.json:
             print(

@@ -3,7 +3,10 @@
 import os
 import platform
 import resource
+import shlex
+import shutil
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from importlib import metadata
@@ -66,6 +69,29 @@ def _node() -> Finding:
     ] == "healthy" else "warning", f"{health['state']}, answers in {took}"
 
 
+def _sandbox() -> Finding:
+    """Start a real one, and have it try what it must not do to a file outside its root."""
+    from pulsing_kernel.forge.forge import Forge
+    from pulsing_kernel.sandbox import landlock
+
+    with Forge() as forge, tempfile.NamedTemporaryFile() as outside:
+        path = shlex.quote(outside.name)
+        command = f"! cat {path} && ! chmod 700 {path} && ! kill -0 {os.getpid()} && touch $HOME/a"
+        if (result := forge.call("Bash", command=command).result(30)).is_error:
+            return "missing", f"a trial did not go as it should: {result.content}"
+    signals = "Landlock" if landlock.abi() >= landlock.WITH_SIGNALS else "seccomp"
+    return "ok", (
+        f"files by Landlock ABI {landlock.abi()}; sockets, modes and times by seccomp; signals by "
+        f"{signals}; memory and processes by a warden that samples them"
+    )
+
+
+def _search() -> Finding:
+    if ripgrep := shutil.which("rg"):
+        return "ok", f"Forge's Grep runs {ripgrep}"
+    return "warning", "install ripgrep: Forge's Grep runs grep, which is slower and skips less"
+
+
 CHECKS: dict[str, Callable[[], Finding]] = {
     "system": _system,
     "shared memory": _shared_memory,
@@ -74,6 +100,8 @@ CHECKS: dict[str, Callable[[], Finding]] = {
     "remote access": _curve,
     "kernel": _kernel,
     "node": _node,
+    "sandbox": _sandbox,
+    "search": _search,
 }
 
 

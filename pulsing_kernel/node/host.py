@@ -6,8 +6,8 @@ import os
 import signal
 import socket
 import time
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 from pulsing_kernel.node.actor_types import ActorTypes
 from pulsing_kernel.node.core.directory import Directory
@@ -37,6 +37,9 @@ from pulsing_kernel.protocol.addresses import control_address
 from pulsing_kernel.protocol.settings import shm_quota
 from pulsing_kernel.shm.linux import raise_descriptor_limit
 from pulsing_kernel.transport.channel import peer_of
+
+if TYPE_CHECKING:
+    from pulsing_kernel.node.forges import Forges
 
 TICK_SECONDS = 1.0  # between health checks, and between samples of the metrics
 
@@ -92,6 +95,17 @@ class ActorSystem:
         for service in (Runtime, Actors, MetricsService, Shm, Extensions):
             granted = {name: capabilities[name] for name in service.manifest.capabilities}
             self.directory.register(service.manifest, service(**granted))
+
+    @cached_property
+    def forges(self) -> "Forges":
+        """forge.runtime@1 is optional: it enters the directory with the first Forge."""
+        from pulsing_kernel.node.forges import Forges
+        from pulsing_kernel.node.services.forge import ForgeService
+
+        forges = Forges(lambda it: self.directory.add(ForgeService.manifest, ForgeService(it)))
+        if self.ownership.describe().get("kind") == "kernel":
+            forges.attend(2.0)  # a view that is open needs a moment to notice the service
+        return forges
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
@@ -162,6 +176,8 @@ class ActorSystem:
         self.types.forget(peer)
         for part in (self.metrics, self.memory, self.ownership, self.supervisor):
             part.on_peer_end(peer)
+        if "forges" in vars(self):
+            self.forges.on_peer_end(peer)
 
     def _on_life_over(self, record: Record) -> None:
         self.metrics.on_life_over(record)

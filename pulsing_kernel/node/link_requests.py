@@ -80,6 +80,9 @@ class LinkRequests:
         """A worker's own request to a service that it was granted."""
         self._host.sandboxes.relay(request.answer, *message)
 
+    def forge(self, peer: Peer, request: Request, verb: str, *args: Any) -> None:
+        getattr(self._host.forges, verb)(peer, request, *args)
+
     # The owner.
 
     def own(self, peer: Peer, request: Request, about: dict[str, Any], keep_seconds: float) -> None:

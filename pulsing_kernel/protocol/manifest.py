@@ -1,5 +1,6 @@
 """How a service declares itself. The root enforces all of it."""
 
+from collections.abc import Callable
 from enum import StrEnum
 from functools import lru_cache
 from typing import Annotated, Any, Literal
@@ -63,9 +64,9 @@ class Manifest(Struct, forbid_unknown_fields=True):
 
 
 @lru_cache(maxsize=1024)
-def json_schema(body: type) -> dict[str, Any]:
+def json_schema(body: type, hook: Callable[[type], Any] | None = None) -> dict[str, Any]:
     """The JSON schema of a request body, with its fields at the top level."""
-    schema = msgspec.json.schema(body)
+    schema = msgspec.json.schema(body, schema_hook=hook)
     top: dict[str, Any] = schema["$defs"].pop(schema["$ref"].rpartition("/")[2])
     return {**top, "$defs": schema["$defs"]} if schema["$defs"] else top
 

@@ -121,7 +121,7 @@ def _check_target(pid: int, may_be_group: bool) -> None:
     elif may_be_group and pid != -1:
         if pid == 0 or -pid in map(family.group_of, ours):
             return
-        raise ProcessLookupError(errno.ESRCH, pid)
+        os.killpg(-pid, 0)  # likewise
     raise PermissionError(errno.EPERM, pid)
 
 

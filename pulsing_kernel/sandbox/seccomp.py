@@ -72,7 +72,10 @@ def programs(abi: int, network: bool, gpu: bool) -> tuple[bytes, bytes]:
     import pyseccomp as sc
 
     number("seccomp")
-    return _known_calls(), _compile(sc.ALLOW, _exceptions(abi, network, gpu))
+    try:
+        return _known_calls(), _compile(sc.ALLOW, _exceptions(abi, network, gpu))
+    except OSError as error:
+        raise OSError(f"this machine lacks seccomp with notifications ({error})") from None
 
 
 def install(known: bytes, exceptions: bytes) -> int:

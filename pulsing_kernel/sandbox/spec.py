@@ -1,6 +1,7 @@
 """What sandboxed code may do, as data."""
 
 import os
+import resource
 from collections.abc import Sequence
 from typing import Any
 
@@ -42,22 +43,25 @@ class Allow(Struct, forbid_unknown_fields=True, repr_omit_defaults=True):
 class Limits(Struct, forbid_unknown_fields=True):
     """What a worker, with all that it starts, may use. Sizes are bytes, or text such as "2GB".
 
-    `seconds` and `output` count for each call.
+    `seconds` and `output` count for each call, and `terminal_seconds` for a terminal's life.
     """
 
-    seconds: float = 120.0
+    seconds: float = 600.0
     memory: Any = "4GB"
     processes: int = 256
     file_size: Any = "4GB"
     output: Any = "64MB"
+    terminal_seconds: float = 3600.0
 
     def __post_init__(self) -> None:
         for name in ("memory", "file_size", "output"):
             setattr(self, name, parse_size(getattr(self, name), f"the {name} limit"))
-        for name in ("seconds", "processes"):
+        for name in ("seconds", "processes", "terminal_seconds"):
             value = getattr(self, name)
-            if not isinstance(value, int | float) or not 0 < value <= 1e7:
-                raise ValueError(f"the {name} limit must be from 0 to 10,000,000, not {value!r}")
+            if not isinstance(value, int | float) or not 0 < value <= 1e6:
+                raise ValueError(
+                    f"the {name} limit must be over 0 and at most 1,000,000, not {value!r}"
+                )
         self.processes = int(self.processes)
 
 
@@ -93,6 +97,11 @@ def amount(size: float) -> str:
     """A size, as the errors about limits give it."""
     unit, scale = next(u for u in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3), ("B", 0)) if size >= u[1])
     return f"{size / (scale or 1):.4g} {unit}"
+
+
+def file_size_limit(size: int | None = None) -> str:
+    """By default, this process's own."""
+    return f"its file size limit of {amount(size or resource.getrlimit(resource.RLIMIT_FSIZE)[0])}"
 
 
 def _listed(items: Any) -> list[Any]:

@@ -6,10 +6,8 @@ process's id and, in the end, a Verdict go out. When the other end closes, the s
 
 import os
 import select
-import shutil
 import signal
 import socket
-import tempfile
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,9 +15,9 @@ from typing import NoReturn
 
 import msgspec
 
-from pulsing_kernel.sandbox import confine, family, grants, usage
+from pulsing_kernel.sandbox import confine, family, grants, homes, usage
 from pulsing_kernel.sandbox.mediator import Mediator
-from pulsing_kernel.sandbox.spec import Spec, Verdict, amount
+from pulsing_kernel.sandbox.spec import Spec, Verdict, file_size_limit
 
 _BUSY_SECONDS, _RESTING_SECONDS = 0.01, 0.25  # between two looks at the limits
 _decode_spec = msgspec.json.Decoder(Spec).decode
@@ -36,31 +34,16 @@ def guard(
         if spec.abi:
             confine.drop_privileges()
         if (home := spec.home) is None:
-            home = made = os.path.realpath(tempfile.mkdtemp(prefix="pulsing-home-", dir=_scratch()))
+            home = made = homes.make()
         verdict = _Warden(lifeline, spec, home).run(channel, inmate)
     except Exception as error:
         verdict = Verdict(f"could not be started: {error}")
     _end_descendants()
     if made is not None:
-        remove_tree(made)
+        homes.remove(made)
     with suppress(OSError):
         lifeline.send(msgspec.json.encode(verdict))
     os._exit(0)
-
-
-def remove_tree(folder: str) -> None:
-    """Remove a home folder, whatever modes its user left in it."""
-    with suppress(OSError, RecursionError):
-        os.chmod(folder, 0o700, follow_symlinks=False)
-        for _, names, _, parent in os.fwalk(folder):
-            for name in names:
-                with suppress(OSError, NotImplementedError, ValueError):  # it is a link
-                    os.chmod(name, 0o700, dir_fd=parent, follow_symlinks=False)
-        shutil.rmtree(folder, ignore_errors=True)
-
-
-def _scratch() -> str | None:
-    return "/tmp" if os.access("/tmp", os.W_OK) else None  # tempfile would try to write a file
 
 
 class _Warden:
@@ -115,7 +98,7 @@ class _Warden:
         while (code := _reap(pid)) is None:
             for fd, event in poller.poll(max(due - time.monotonic(), 0) * 1000):
                 if fd == self._lifeline.fileno():
-                    return Verdict("was stopped")
+                    return Verdict("was ended by its host")
                 if fd == alarms:
                     if signal.SIGTERM in os.read(alarms, 4096):
                         return Verdict("ended with its node")
@@ -132,8 +115,8 @@ class _Warden:
                 pause = min(pause * 1.2, _RESTING_SECONDS) if resting else _BUSY_SECONDS
                 due = now + max(pause, min(10 * (time.monotonic() - now), _RESTING_SECONDS))
         if code == -signal.SIGXFSZ:
-            most = amount(self._spec.limits.file_size)
-            return Verdict(f"wrote a file over its file size limit of {most}", "file_size", code)
+            most = file_size_limit(self._spec.limits.file_size)
+            return Verdict(f"wrote a file over {most}", "file_size", code)
         return Verdict(family.describe_exit(code), None, code)
 
 

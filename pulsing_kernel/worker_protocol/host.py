@@ -6,8 +6,6 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import msgspec
-
 from pulsing_kernel.protocol.errors import Code, ServiceError
 from pulsing_kernel.sandbox.spec import Spec, Verdict
 from pulsing_kernel.transport import interrupts
@@ -15,55 +13,16 @@ from pulsing_kernel.transport.call import Call
 from pulsing_kernel.transport.link import Descriptor
 from pulsing_kernel.worker_protocol import frames, messages
 from pulsing_kernel.worker_protocol.connection import Connection
-from pulsing_kernel.worker_protocol.payload import Payload, pack, unpack
+from pulsing_kernel.worker_protocol.job import Job, WorkerDied
+from pulsing_kernel.worker_protocol.payload import Payload, pack
 from pulsing_kernel.worker_protocol.process import Place, lock
+
+__all__ = ["Job", "Worker", "WorkerDied"]
 
 CANCEL_SECONDS = 1.0  # for a cancelled call to end, before its worker is killed
 _LOG_CHARACTERS = 16_000
-_CODES = {None: Code.UNAVAILABLE, "seconds": Code.DEADLINE_EXCEEDED}
-
-
-class WorkerDied(ServiceError):
-    """A worker ended before it answered. `limit` names the limit that ended it, if one did."""
-
-    def __init__(self, cause: str, limit: str | None = None, logs: str = "") -> None:
-        super().__init__(_CODES.get(limit, Code.RESOURCE_EXHAUSTED), f"the worker {cause}")
-        self.args = cause, limit, logs
-        self.cause, self.limit, self.logs = self.args
-
-
-class Job(Call[Any]):
-    """A request to a worker. A subclass may make something else of its outcome."""
-
-    worker: "Worker | None" = None
-    id = 0
-    frame: bytearray
-    fds: Sequence[Descriptor] = ()
-    timeout: float | None = None
-    on_output: Callable[[str], object] | None = None
-    raw = False
-
-    def on_sent(self) -> None:
-        """The request has left the queue."""
-
-    def on_text(self, text: str, is_log: bool) -> None:
-        if self.on_output is not None and not is_log:
-            self.on_output(text)
-
-    def on_result(self, result: messages.Result, fds: Sequence[Descriptor]) -> None:
-        if self.raw:
-            self.finish(Payload(result.value, msgspec.to_builtins(result.arrays), fds))
-        elif result.arrays:
-            self.finish(Payload(result.value, result.arrays, fds), open=unpack)
-        else:
-            self.finish(result.value)
-
-    def on_error(self, error: ServiceError) -> None:
-        self.finish(error=error)
-
-    def withdraw(self) -> None:
-        if self.worker is not None:
-            self.worker.withdraw(self)
+_STOPPED = "was stopped"
+_LONGEST_TIMER = 86_400.0
 
 
 class Worker:
@@ -88,6 +47,7 @@ class Worker:
         self.state = "idle"
         self.generation = 0
         self.ready: Call[messages.Ready] = Call()
+        self.unnoticed: WorkerDied | None = None  # an end that failed no call
         self._place = place
         self._hello = hello
         self._max_restarts = max_restarts
@@ -163,6 +123,23 @@ class Worker:
                 self._queue.remove(job)
 
     @interrupts.protected
+    def start(self) -> Call[messages.Ready]:
+        """Have a process running, even if the restarts have been used up."""
+        with lock:
+            if self.state in ("idle", "failed"):
+                self._failures = 0
+                self._start()
+            return self.ready
+
+    @interrupts.protected
+    def stop(self) -> Call[None]:
+        """End the process and the request in hand. The next request starts a new one."""
+        with lock:
+            if self._connection is not None:
+                self._connection.kill(_STOPPED)
+            return self._gone
+
+    @interrupts.protected
     def close(self, grace: float = 1.0) -> Call[None]:
         """Fail what is outstanding. The call is done once the whole process tree is gone."""
         with lock:
@@ -170,7 +147,6 @@ class Worker:
                 self.state, self._obituary = "closed", WorkerDied("was closed")
                 self._fail_queued(self._obituary)
                 if (connection := self._connection) is None:
-                    self._gone.finish()
                     return self._gone
                 if self._sent is not None:
                     connection.tell(messages.Cancel(self._sent.id))
@@ -191,9 +167,12 @@ class Worker:
             self._advance()
 
     def on_reply(self, reply: Any, fds: Sequence[Descriptor]) -> None:
-        job, self._sent, self._deadline, self._failures = self._sent, None, None, 0
+        job, self._sent, self._deadline = self._sent, None, None
         assert job is not None
-        if self._queue:
+        self._failures *= job.preparatory
+        if job.last:
+            self.stop()
+        elif self._queue:
             self._advance()
         if type(reply) is messages.Result:
             job.on_result(reply, fds)
@@ -211,12 +190,14 @@ class Worker:
     def on_end(self, verdict: Verdict) -> None:
         died = WorkerDied(verdict.cause, verdict.limit, self._log)
         job, self._sent, self._connection, self._deadline = self._sent, None, None, None
+        self._gone.finish()
         if self.state == "closed":
             self.ready.finish(error=self._obituary)
-            self._gone.finish()
             return
-        # A limit or a cancellation that ended a call says nothing about the next one.
-        self._failures += job is None or not (job.finished or verdict.limit)
+        if verdict.cause != _STOPPED:
+            # A limit or a cancellation that ended a call says nothing about the next one.
+            self._failures += job is None or not (job.finished or verdict.limit)
+            self.unnoticed = died if job is None or job.finished else None
         final = not self._max_restarts or self._failures > self._max_restarts
         never_ready, self.state = self.state == "starting", "failed" if final else "idle"
         self._obituary = died
@@ -242,7 +223,7 @@ class Worker:
                 job.on_error(ServiceError(Code.RESOURCE_EXHAUSTED, full))
             elif not job.finished:
                 job.worker = self
-                self._queue.append(job)
+                (self._queue.appendleft if job.preparatory else self._queue.append)(job)
                 if self._connection and (source := self._connection.source):
                     job.source = source
                     if not source.claimed and self.state == "ready":
@@ -259,12 +240,11 @@ class Worker:
             self._connection.ask(job.id, job.frame, job.fds)
             job.fds = ()
             self._expect(job.timeout or self.spec.limits.seconds)
-            job.on_sent()
 
     @interrupts.protected
     def _start(self) -> None:
         with lock:
-            self.state, self._log, self.ready = "starting", "", Call()
+            self.state, self._log, self.ready, self._gone = "starting", "", Call(), Call()
             self.generation += 1
             self.ready.label = f"the start of {self._hello.service}"
             try:
@@ -293,7 +273,7 @@ class Worker:
             self._set_alarm(self._deadline[0])
 
     def _set_alarm(self, when: float) -> None:
-        self._alarm = when
+        self._alarm = when = min(when, time.monotonic() + _LONGEST_TIMER)
         self._place.later(when - time.monotonic(), lambda: self._on_alarm(when))
 
     def _on_alarm(self, alarm: float) -> None:

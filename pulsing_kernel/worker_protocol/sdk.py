@@ -121,6 +121,8 @@ class _Server:
         self._running = ident = getattr(message, "id", 0)
         try:
             reply, fds = self._work(message, fds), ()
+            if type(getattr(reply, "value", None)) is Payload:
+                reply.value, reply.arrays, fds = reply.value
             try:
                 frame = frames.encode(reply)
             except TypeError:

@@ -156,7 +156,7 @@ def actor(shell: Any, cell: str, name: str) -> None:
     if not name.isidentifier() or keyword.iskeyword(name):
         raise UsageError(f"{name!r} cannot be the name of a variable")
     __tracebackhide__ = True
-    filename, source = _remember(shell, cell)
+    filename, source = remember(shell, cell)
     tree = ast.parse(source, filename)
     classes = [node.name for node in tree.body if isinstance(node, ast.ClassDef)]
     if not classes:
@@ -186,14 +186,14 @@ def inside(shell: Any, cell: str, name: str) -> None:
     """Run the cell inside an actor, with `self`. The notebook variables that it names go along."""
     __tracebackhide__ = True
     route = _one(shell, name)
-    filename, source = _remember(shell, cell)
+    filename, source = remember(shell, cell)
     code = compile(source, filename, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
     names = captures.globals_read(code) - {"self"}
     visible = shell.user_ns.keys() - shell.user_ns_hidden.keys()
     _inspect(route, "run_cell", filename, source, {n: shell.user_ns[n] for n in names & visible})
 
 
-def _remember(shell: Any, cell: str) -> tuple[str, str]:
+def remember(shell: Any, cell: str) -> tuple[str, str]:
     """Register a cell's source, so that tracebacks can show it."""
     source = shell.transform_cell(cell)
     return shell.compile.cache(source, shell.execution_count - 1, raw_code=cell), source

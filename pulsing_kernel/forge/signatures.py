@@ -1,0 +1,69 @@
+"""A typed function as a tool: its schema, and the checking of its arguments."""
+
+import inspect
+import os
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from pulsing_kernel.forge.result import ToolError
+from pulsing_kernel.protocol.manifest import json_schema
+from pulsing_kernel.protocol.signatures import body_type
+
+Json = dict[str, Any]
+Function = Callable[..., Any]
+
+
+def describe(function: Function, name: str | None = None) -> Json:
+    """The tool as MCP lists it. Google, NumPy and Sphinx docstrings describe its arguments."""
+    import docstring_parser
+
+    doc = docstring_parser.parse(inspect.getdoc(function) or "")
+    schema = json_schema(_arguments_type(function), _schema_of_class)
+    del schema["title"]
+    for parameter in doc.params:
+        if parameter.description and parameter.arg_name in schema["properties"]:
+            text = " ".join(parameter.description.split())
+            schema["properties"][parameter.arg_name]["description"] = text
+    return {
+        "name": name or function.__name__,
+        "description": (doc.description or "").strip(),
+        "inputSchema": msgspec.to_builtins(schema, enc_hook=str),
+    }
+
+
+def checker(function: Function) -> Callable[[Any], Json]:
+    """What turns a call's JSON into the function's keyword arguments, or raises ToolError."""
+    struct = _arguments_type(function)
+
+    def check(arguments: Any) -> Json:
+        try:
+            return msgspec.structs.asdict(msgspec.convert(arguments, struct, dec_hook=_build))
+        except msgspec.ValidationError as error:
+            fields = msgspec.structs.fields(struct)
+            takes = ", ".join(f.name if f.required else f"{f.name} (optional)" for f in fields)
+            raise ToolError(f"Invalid arguments: {error}. It takes: {takes or 'none'}.") from None
+
+    return check
+
+
+def _arguments_type(function: Function) -> type[msgspec.Struct]:
+    return body_type(getattr(function, "__func__", function), inspect.ismethod(function))
+
+
+def _schema_of_class(cls: Any) -> Json:
+    if issubclass(cls, os.PathLike):
+        return {"type": "string"}
+    if hasattr(cls, "__array_interface__"):
+        return {"type": "array", "items": {}}
+    raise TypeError(f"{cls.__name__} has no JSON form: use a dataclass or a TypedDict")
+
+
+def _build(annotation: Any, value: Any) -> Any:
+    cls = getattr(annotation, "__origin__", annotation)
+    if issubclass(cls, os.PathLike):
+        return cls(value)
+    import numpy
+
+    return numpy.asarray(value) if cls is numpy.ndarray else value
