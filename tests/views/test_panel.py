@@ -87,7 +87,7 @@ def test_the_palette_opens_a_dashboard_and_stops_an_actor(lab):
 
     def choose(label):
         lab.command("apputils:activate-command-palette")
-        page.keyboard.type(label)
+        page.locator(".lm-CommandPalette-input").fill(label)
         page.locator(".lm-CommandPalette-item", has_text=label).click()
 
     choose("Open Pulsing Dashboard")

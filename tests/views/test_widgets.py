@@ -2,6 +2,7 @@
 
 import re
 
+import ipykernel
 from browsing import MARKUP, WORKER, Page, Server, confirm, hold_the_gil, row
 from helpers import Gate
 from playwright.sync_api import expect
@@ -179,10 +180,12 @@ def test_without_the_server_extension_a_widget_updates_through_its_kernel(browse
         view = page.show("%pulsing dash")
         expect(view).to_contain_text("No actors are running")
         page.start(f"{WORKER}Worker.spawn(name='w'); open({gate.path!r}).read()")
-        with gate.reached():
+        with gate.reached() as held:
             row(view, "w").click()
-        confirm(view, "Stop")
-        expect(row(view, "w")).to_contain_text("was stopped")
+            confirm(view, "Stop")
+            if ipykernel.version_info[0] < 7:  # it reads no click while a cell runs
+                held.close()
+            expect(row(view, "w")).to_contain_text("was stopped")
         assert all(socket.is_closed() for socket in page.sockets)
         page.restart_kernel()
         expect(view).to_contain_text("Run its cell again")
