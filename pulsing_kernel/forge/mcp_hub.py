@@ -7,6 +7,7 @@ import shlex
 import tempfile
 from concurrent.futures import Future
 from contextlib import ExitStack
+from functools import partial
 from typing import Any, Self, get_args
 
 import mcp
@@ -75,8 +76,9 @@ class Server:
             else:
                 call.conclude(_as_result(future.result()))
 
-        request: Any = self._originals[call.label], arguments, self._seconds, on_progress
-        future = self._portal.start_task_soon(self._client.call_tool, *request)
+        name = self._originals[call.label]
+        request = partial(self._client.call_tool, name, arguments, self._seconds, on_progress)
+        future = self._portal.start_task_soon(request)
         call.on_cancel = future.cancel
         future.add_done_callback(on_done)
 

@@ -20,7 +20,8 @@ def describe(function: Function, name: str | None = None) -> Json:
     import docstring_parser
 
     doc = docstring_parser.parse(inspect.getdoc(function) or "")
-    schema = json_schema(_arguments_type(function), _schema_of_class)
+    cached = json_schema(_arguments_type(function), _schema_of_class)
+    schema = msgspec.to_builtins(cached, enc_hook=str)  # a copy
     del schema["title"]
     for parameter in doc.params:
         if parameter.description and parameter.arg_name in schema["properties"]:
@@ -29,7 +30,7 @@ def describe(function: Function, name: str | None = None) -> Json:
     return {
         "name": name or function.__name__,
         "description": (doc.description or "").strip(),
-        "inputSchema": msgspec.to_builtins(schema, enc_hook=str),
+        "inputSchema": schema,
     }
 
 

@@ -164,7 +164,8 @@ def test_the_magics_add_and_list_tools(kernel):
     assert "no Forge yet" in kernel.run("%pulsing tools").text
     kernel.run("BONUS = 10")
     cell = "%%pulsing tool\nimport os\nRAN = 1\ndef _words(t): return t.split()\n"
-    cell += "def count(text: str) -> int:\n    'Count <b>words</b>.'\n    return len(_words(text)) + BONUS"
+    cell += "def count(text: str) -> int:\n    'Count <b>words</b>.'\n"
+    cell += "    return len(_words(text)) + BONUS"
     assert "Added count" in kernel.run(cell).stdout
     assert kernel.run("forge.call('count', text='a b').result()").text == "12"
     kernel.run(cell.replace("+ BONUS", "/ 0"))
@@ -186,7 +187,8 @@ def test_the_magics_add_and_list_tools(kernel):
 
 def test_an_interrupt_cancels_a_tool_and_the_kernels_key_is_out_of_reach(kernel):
     kernel.run("forge = pk.Forge(); forge.call('python', code='x = 1').result()")
-    loop = "for text in forge.call('python', code='print(x)\\nwhile 1: pass').stream(): print(text, flush=True)"
+    busy = "forge.call('python', code='print(x)\\nwhile 1: pass')"
+    loop = f"for text in {busy}.stream(): print(text, flush=True)"
     kernel.finish(cell := kernel.start(loop), until=lambda cell: cell.stdout)
     kernel.manager.interrupt_kernel()
     assert kernel.finish(cell).error == "KeyboardInterrupt"
