@@ -124,7 +124,7 @@ async def calls():
 def row(work, ours, peer, theirs, target, scale=None):
     shown = (f"{value * scale if scale else 1 / value:,.1f}" for value in (ours, theirs))
     goal = f"{target}x{' (missed)' * (theirs / ours < target)}" if target else ""
-    print("| {} | {} | {}: {} |".format(work, next(shown), peer, next(shown)), end="")
+    print(f"| {work} | {next(shown)} | {peer}: {next(shown)} |", end="")
     print(f" {theirs / ours:.1f}x | {goal} |", flush=True)
 
 

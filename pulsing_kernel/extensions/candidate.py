@@ -56,7 +56,7 @@ class Candidate:
         else:
             self.basis = records.ask("basis", id=service).result()
         self.number: int = number or self.basis["number"]
-        self._known = number is not None or self.basis["known"]  # then its record stands as it is
+        self._known: bool = number is not None or self.basis["known"]  # then its record stands
         self._record = bodies.Record(service, self.number)
         self._plan: Plan | None = None
         self._trial: Trial | None = None
@@ -75,7 +75,8 @@ class Candidate:
     @property
     def is_serving(self) -> bool:
         """Whether this very generation serves every request already, on the same terms."""
-        return self._known and [self._validated().fingerprint()] == self.basis["plans"]
+        plans: list[str] = self.basis["plans"]
+        return self._known and plans == [self._validated().fingerprint()]
 
     def validate(self) -> Self:
         """Check syntax, interface, contract, settings, grant and packages. Nothing is run."""
