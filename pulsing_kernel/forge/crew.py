@@ -61,7 +61,7 @@ class Crew:
 
     def run_pooled(self, call: ToolCall, arguments: dict[str, Any]) -> None:
         if call.label == "Bash":
-            wanted = arguments.get("timeout_ms", DEFAULT_TIMEOUT_MS)
+            wanted = arguments.get("timeout_ms") or DEFAULT_TIMEOUT_MS
             if type(wanted) is int and wanted > 0:  # the worker refuses anything else
                 call.timeout = min(wanted, self._spec.limits.seconds * 1000) / 1000
             call.aftermath = " All that it started has ended too."

@@ -74,7 +74,7 @@ class Forge(Ready):
         self._calls = 0
         self._mirror = mirror = Mirror(self._describe, self._obey)
         self.id = mirror.id
-        self.policy = Policy(policy or {}, mirror.touch)
+        self.policy = Policy({}, mirror.touch, self.tools.keys())
         with ExitStack() as ending:
             if root is None:
                 root = tempfile.mkdtemp(prefix="pulsing-forge-")
@@ -91,6 +91,7 @@ class Forge(Ready):
             self._terminals = Terminals(spec, workspace, mirror.touch)
             ending.callback(_dismiss, self._crew, self._terminals, mirror)
             self._add_built_in_tools(workspace)
+            self.policy.update(policy or {})
             self._crew.pooled().ready.result()  # a machine that cannot confine it says so now
             mirror.flush()
             self._ending = ending.pop_all()

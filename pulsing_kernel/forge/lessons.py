@@ -2,11 +2,12 @@
 
 import ast
 import inspect
+import linecache
 import sys
 import threading
 import typing
 from collections.abc import Callable, Mapping
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -27,6 +28,12 @@ class _Pickler(Pickler):
     def reduce_array(obj: Any, defer: Callable[[Any], object]) -> Any:
         """An actor would get all the memory that a strided view spans."""
         return NotImplemented
+
+    def reducer_override(self, obj: Any) -> Any:
+        reduced = super().reducer_override(obj)
+        if type(obj) is CodeType:  # an actor could read a script's lines for its tracebacks
+            return reduced[0], (reduced[1][0], linecache.getlines(obj.co_filename))
+        return reduced
 
 
 def of_function(name: str, function: Callable[..., Any]) -> Payload:

@@ -31,6 +31,7 @@ class Mirror:
         self._changed: dict[str, Event] = {}
         self._asking: dict[str, Call[Any]] = {}
         self._due = True  # until the first flush
+        self._ended = False
         self.id: str = session.node().request("forge", "name", next(_numbers)).result()
         _mirrors[self.id] = self
 
@@ -60,7 +61,7 @@ class Mirror:
     def flush(self) -> None:
         with lock:
             self._due, batch = False, self._batch()
-            if (node := attachment.current) is not None:
+            if (node := attachment.current) is not None and not self._ended:
                 node.tell("forge", "update", *batch)
 
     def end(self) -> None:
@@ -68,6 +69,7 @@ class Mirror:
         for answer in list(self._asking.values()):
             answer.finish((False, "the Forge was closed"))
         self.flush()
+        self._ended = True  # a timer that is left must not tell the next node
 
     def _batch(self) -> tuple[str, Json | None, list[tuple[str, bool, bytes]]]:
         with lock:
@@ -88,8 +90,9 @@ def _on_request(request: Request, forge: str, operation: str, body: Json) -> Non
             request.answer(reply)
         except ServiceError as refusal:
             request.refuse(refusal)
-        except ValueError as error:
-            request.refuse(ServiceError(Code.INVALID_ARGUMENT, str(error)))
+        except Exception as error:
+            code = Code.INVALID_ARGUMENT if isinstance(error, ValueError) else Code.INTERNAL
+            request.refuse(ServiceError(code, str(error)))
 
     threads.workers.submit(answer)
 

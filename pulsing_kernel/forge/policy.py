@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Collection, Iterator, Mapping, MutableMapping
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -14,7 +14,8 @@ COMMANDS = {"Bash": "command", "exec_command": "cmd", "write_stdin": "chars"}
 
 _RULE = re.compile(r"Bash\((?P<prefix>\s*\S.*)\)|[\w*-]+")
 # Plain words and quoted ones, with nothing that joins commands, redirects or substitutes.
-_SIMPLE = re.compile(r"""(?:[^;&|<>(){}$`\\'"\n\r]++|'[^']*+'|"[^"$`\\]*+")*+""")
+# Nor a comment, in which a quote means nothing.
+_SIMPLE = re.compile(r"""(?:[^#;&|<>(){}$`\\'"\n\r]++|'[^']*+'|"[^"$`\\]*+")*+""")
 _SEPARATORS = re.compile(r"[;&|(){}`\n\r]")
 _WRAPPERS = re.compile(
     r"\w+=.*|\d*[<>].*|!|if|then|elif|else|while|until|do|time|exec|eval|command|builtin"
@@ -25,8 +26,11 @@ _WRAPPERS = re.compile(
 class Policy(MutableMapping[str, str]):
     """Decisions by rule. A rule is a tool's name, where * matches anything, or `Bash(prefix)`."""
 
-    def __init__(self, rules: Mapping[str, str], on_change: Callable[[], object]) -> None:
+    def __init__(
+        self, rules: Mapping[str, str], on_change: Callable[[], object], tools: Collection[str] = ()
+    ) -> None:
         self._rules: dict[str, str] = {}
+        self._tools = tools
         self._on_change = on_change
         self.update(rules)
 
@@ -35,6 +39,9 @@ class Policy(MutableMapping[str, str]):
             raise ValueError(f'{rule!r} is not a rule. Write "Edit", "*" or "Bash(git push)".')
         if decision not in DECISIONS:
             raise ValueError(f"{decision!r} is not a decision.{nearest(str(decision), DECISIONS)}")
+        # A rule may come before its tool, but one that misspells a tool would guard nothing.
+        if rule not in self._tools and (meant := _misspelt(rule, self._tools)):
+            raise ValueError(f"{rule!r} is not a tool. Did you mean {meant!r}?")
         _prefix(rule)
         self._rules = {**self._rules, rule: decision}
         self._on_change()
@@ -63,6 +70,12 @@ class Policy(MutableMapping[str, str]):
         if isinstance(command := arguments.get(COMMANDS.get(tool, "")), str):
             rule = _rule_for_command(command, rule, rules, may_loosen=tool != "write_stdin")
         return rules.get(rule or "", "allow"), rule
+
+
+def _misspelt(rule: str, tools: Collection[str]) -> str | None:
+    return {tool.replace("_", "").lower(): tool for tool in tools}.get(
+        rule.replace("_", "").lower()
+    )
 
 
 def _rule_for(tool: str, rules: dict[str, str]) -> str | None:

@@ -1,7 +1,6 @@
 """What a tool gives back."""
 
 import base64
-from collections.abc import Sequence
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -29,7 +28,7 @@ class ToolResult(Struct, omit_defaults=True, repr_omit_defaults=True):
     content: str
     is_error: bool = False
     structured: Any = None
-    images: Sequence[Image] = ()
+    images: list[Image] = []
 
     def __str__(self) -> str:
         return self.content

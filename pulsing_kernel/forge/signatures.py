@@ -43,6 +43,9 @@ def checker(function: Function) -> Callable[[Any], Json]:
             return msgspec.structs.asdict(msgspec.convert(arguments, struct, dec_hook=_build))
         except msgspec.ValidationError as error:
             fields = msgspec.structs.fields(struct)
+            for field in fields:  # models send null for an argument that they mean to leave out
+                if not field.required and str(error).endswith(f"got `null` - at `$.{field.name}`"):
+                    return check({n: v for n, v in arguments.items() if n != field.name})
             takes = ", ".join(f.name if f.required else f"{f.name} (optional)" for f in fields)
             raise ToolError(f"Invalid arguments: {error}. It takes: {takes or 'none'}.") from None
 

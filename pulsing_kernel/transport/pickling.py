@@ -69,6 +69,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _load_code, (marshal.dumps(obj), cell_source(obj.co_filename))
         if isinstance(obj, type):
             return self._reduce_class(obj)
+        if obj is getattr(sys.modules.get("dataclasses"), "MISSING", None):
+            return "MISSING"  # a copy would count as a field's default
         if "pyarrow" in sys.modules and arrays().is_shared_arrow_column(obj):
             return copyreg.__newobj__, (type(obj),), vars(obj).copy()  # type: ignore[attr-defined]
         if isinstance(obj, BaseException):

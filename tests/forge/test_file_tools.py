@@ -252,6 +252,7 @@ def test_glob_lists_paths_and_does_not_follow_links_out(call, root, tmp_path):
     (root / "system").symlink_to("/usr/share")
     assert call("Glob", pattern="**/*.py").content == "a.py\nsrc/é b.py"
     assert call("Glob", pattern="*.{py,ts}", path="src").content == "src/c.ts\nsrc/é b.py"
+    assert call("Glob", pattern=f"{root}/src/*.ts", path=None).content == "src/c.ts"
     assert call("Glob", pattern="*").structured["files"] == ["a.py", "src/"]
 
 

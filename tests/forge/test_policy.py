@@ -98,6 +98,13 @@ def test_the_most_exact_rule_for_a_tool_decides():
             policy[rule] = decision
 
 
+def test_a_rule_that_misspells_a_tool_is_refused(make_forge):
+    for rule, meant in (("bash", "Bash"), ("ApplyPatch", "apply_patch")):
+        with pytest.raises(ValueError, match=f"Did you mean '{meant}'"):
+            make_forge(policy={rule: "forbid"})
+    assert make_forge(policy={"added_later": "forbid"}).policy == {"added_later": "forbid"}
+
+
 def test_a_forbidden_or_unanswered_call_does_not_run(fresh_node, make_forge, root):
     forge = make_forge(policy={"Write": "forbid", "Bash(touch)": "prompt"})
     assert "'Write' forbids" in forge.call("Write", file_path="a", content="").result().content

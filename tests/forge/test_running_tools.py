@@ -265,8 +265,9 @@ def test_a_function_that_cannot_be_a_tool_is_refused_at_once(forge):
         (odd, None, "Thread has no JSON form"),
         (len, None, "a function or a method"),
     ):
-        with pytest.raises((TypeError, ValueError), match=words):
+        with pytest.raises((TypeError, ValueError), match=words) as refused:
             forge.tool(function, name=name)
+        assert "Traceback" not in str(refused.value)
     assert len(forge.tools) == 11
 
 

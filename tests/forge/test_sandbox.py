@@ -166,6 +166,12 @@ await asyncio.to_thread(sum, [1, 2])"""
     assert (root / "copy.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_multiprocessing_works_once_its_locks_have_a_folder(make_forge):
+    code = "import multiprocessing as m\nwith m.Pool(1) as pool: n = pool.apply(abs, [-2])\nn"
+    assert_refused(make_forge(), code)
+    assert value(make_forge(allow=pk.Allow(write=["/dev/shm"])), code) == 2
+
+
 @pytest.mark.parametrize("kind", [socket.SOCK_STREAM, socket.SOCK_DGRAM])
 def test_it_has_no_ip_network_unless_granted(make_forge, kind, any_kernel):
     code = "s = socket.socket(type=kind); s.connect(('localhost', port)); s.send(b'hi'); s.close()"

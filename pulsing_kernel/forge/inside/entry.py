@@ -21,7 +21,7 @@ from pulsing_kernel.forge.inside.search import Search
 from pulsing_kernel.forge.inside.shell import Shell
 from pulsing_kernel.forge.inside.workspace import Workspace
 from pulsing_kernel.forge.result import MOST_CHARACTERS, ToolError, ToolResult, shorten, valid
-from pulsing_kernel.protocol.errors import ServiceError
+from pulsing_kernel.protocol.errors import Code, ServiceError
 from pulsing_kernel.sandbox.spec import file_size_limit
 from pulsing_kernel.transport.sources import remember_source
 from pulsing_kernel.worker_protocol import frames, messages, sdk
@@ -87,7 +87,10 @@ def functions(hello: messages.Hello) -> sdk.Offer:
 
     def define(buffers: list[Any]) -> list[signatures.Json]:
         found = _unpickle(*pickle.loads(buffers[0], buffers=buffers[1:]))
-        described = [signatures.describe(function, name) for name, function in found.items()]
+        try:
+            described = [signatures.describe(function, name) for name, function in found.items()]
+        except TypeError as error:
+            raise ServiceError(Code.INVALID_ARGUMENT, str(error)) from None
         for name, function in found.items():
             run = partial(_call_function, function, signatures.checker(function))
             operations[f":{name}"] = partial(_guarded, run)

@@ -1,6 +1,7 @@
 """The tools that find files and text."""
 
 import os
+import re
 import subprocess
 import tempfile
 from contextlib import closing
@@ -31,6 +32,9 @@ class Search:
         workspace = self._workspace
         folder = workspace.folder(path)
         workspace.resolve(os.path.join(folder, pattern.partition("*")[0]))
+        if os.path.isabs(pattern):  # wcmatch would list the folders above the root
+            fixed = os.path.dirname(re.split(r"[*?[{]", pattern)[0])
+            folder, pattern = workspace.folder(fixed), pattern.removeprefix(fixed).lstrip("/")
         flags = glob.GLOBSTAR | glob.BRACE | glob.MARK
         matches = sorted(islice(glob.iglob(pattern, flags=flags, root_dir=folder), _FILES_SORTED))
         paths = (os.path.join(folder, match) for match in matches)
