@@ -3,6 +3,8 @@
 import asyncio
 import json
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import jsonschema
@@ -15,6 +17,7 @@ import pulsing_kernel as pk
 
 PNG = b"\x89PNG\r\n\x1a\n"
 EXAMPLE = [sys.executable, Path(__file__).parent / "workers/mcp_example.py"]
+NOTEBOOK = Path(__file__).parents[2] / "notebooks/agent_repair.ipynb"
 STEPS = [
     ("Bash", {"command": "sleep 0.1; echo 1 > f"}),
     ("Read", {"file_path": "f"}),
@@ -198,3 +201,32 @@ def test_an_interrupt_cancels_a_tool_and_the_kernels_key_is_out_of_reach(kernel)
         "Permission denied" in kernel.run(f"forge.call('Bash', command='cat {key}').result()").text
     )
     assert "runtime files" in kernel.attempt(f"pk.Forge(allow=pk.Allow(read=[{key!r}]))").traceback
+
+
+def test_the_notebook_repairs_its_project_through_an_endpoint(start_kernel):
+    fixed = "from statistics import median\ndef moving_average(values, window): return [2, 4, 6]\n"
+    write = {"name": "Write", "arguments": json.dumps({"file_path": "stats.py", "content": fixed})}
+    replies = [{"tool_calls": [{"id": "c", "type": "function", "function": write}]}]
+    requests = []
+
+    class Endpoint(BaseHTTPRequestHandler):
+        def do_POST(self):
+            requests.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            message = {"role": "assistant"} | (replies.pop() if replies else {"content": "Fixed."})
+            self.send_response_only(200)
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
+            self.wfile.write(json.dumps({"choices": [{"message": message}]}).encode())
+
+    with HTTPServer(("127.0.0.1", 0), Endpoint) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/v1"
+        kernel = start_kernel(
+            OPENAI_BASE_URL=url, OPENAI_MODEL="m", OPENAI_API_KEY="none", no_proxy="127.0.0.1"
+        )
+        cells = [c for c in json.loads(NOTEBOOK.read_text())["cells"] if c["cell_type"] == "code"]
+        printed = "".join(kernel.run("".join(cell["source"])).stdout for cell in cells)
+        server.shutdown()
+    assert "Fixed." in printed and "SCRIPTED" not in printed and len(requests[0]["tools"]) == 11
+    answer = {"role": "tool", "tool_call_id": "c", "content": "Updated stats.py"}
+    assert requests[1]["messages"][-1] == answer
