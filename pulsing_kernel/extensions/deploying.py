@@ -9,9 +9,12 @@ from pulsing_kernel.extensions.candidate import Candidate, Check
 from pulsing_kernel.extensions.records import Generation
 from pulsing_kernel.extensions.sources import Source
 from pulsing_kernel.extensions.terms import Terms, program_of
-from pulsing_kernel.protocol.errors import Code, ServiceError
+from pulsing_kernel.protocol.errors import Code, ServiceError, nearest
 from pulsing_kernel.protocol.generations import Program, Stage
 from pulsing_kernel.sandbox.spec import Allow, Limits
+
+TERMS = "allow", "timeout", "limits", "contract", "remote", "sandbox"
+ROLLOUT = "checks", "probation", "canary", "keep_state", "progress"
 
 # The checks and terms of each service's latest deployment, which `evolve` holds candidates to.
 latest: dict[str, tuple[list[Check], Terms]] = {}
@@ -42,6 +45,7 @@ def deploy(
     - `keep_state=True`: False starts it without the current state
     - `progress=None`: whether to print each stage; by default in notebooks and terminals
     """
+    refuse_unknown(rollout, *TERMS, *ROLLOUT, "settings", "language")
     given = {"limits": limits, "contract": contract, "remote": remote, "sandbox": sandbox}
     terms = Terms(service, allow=allow, timeout=timeout, **given)  # type: ignore[arg-type]
     __tracebackhide__ = True
@@ -75,6 +79,7 @@ def propose(
 
     `terms` are `allow`, `timeout`, `limits`, `contract`, `remote` and `sandbox`, as for `deploy`.
     """
+    refuse_unknown(terms, *TERMS, "settings", "language")
     checked = Terms(service, **terms)
     return Candidate(service, program_of(service, source, language, settings), checked)
 
@@ -89,8 +94,19 @@ def last_served(service: str) -> int:
 
 def take_rollout(options: dict[str, Any]) -> dict[str, Any]:
     """Remove the options that are for `roll_out`, which leaves the terms."""
-    names = "checks", "probation", "canary", "keep_state", "progress"
-    return {name: options.pop(name) for name in names if name in options}
+    refuse_unknown(options, *TERMS, *ROLLOUT)
+    return {name: options.pop(name) for name in ROLLOUT if name in options}
+
+
+def refuse_unknown(options: Iterable[str], *known: str) -> None:
+    for name in options:
+        if name not in known:
+            raise TypeError(f"there is no option {name!r}.{nearest(name, known)}")
+
+
+def check_probation(probation: float) -> None:
+    if not isinstance(probation, int | float) or not 0 <= probation <= 1e7:
+        raise ValueError(f"probation is a number of seconds, not {probation!r}")
 
 
 def roll_out(
@@ -106,8 +122,7 @@ def roll_out(
     progress: bool | None = None,
 ) -> Generation:
     checks = listed(checks)
-    if not 0 <= probation <= 1e7:
-        raise ValueError(f"probation is a number of seconds, not {probation!r}")
+    check_probation(probation)
     if canary is not None and not 0 < canary < 1:
         raise ValueError(f"canary is a share between 0 and 1, such as 0.1, not {canary!r}")
     shown = _is_watched() if progress is None else progress

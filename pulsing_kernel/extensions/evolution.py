@@ -1,6 +1,7 @@
 """Searching for better generations."""
 
 import contextvars
+import inspect
 import os
 import threading
 import time
@@ -71,6 +72,8 @@ def evolve(
     too. `terms` are as for `deploy`: a grant is never inherited, and `timeout` also bounds each
     whole evaluation.
     """
+    deploying.refuse_unknown(terms, *deploying.TERMS, *inspect.signature(evolve).parameters)
+    deploying.check_probation(probation)
     workers = min(len(os.sched_getaffinity(0)), 16) if workers is None else workers
     if not isinstance(steps, int) or steps < 0 or not (seconds is None or seconds > 0):
         raise ValueError(f"steps and seconds are a budget, unlike {steps!r} and {seconds!r}")

@@ -43,6 +43,14 @@ def _is_annotated(function: Function) -> bool:
     return bool(function.returns or any(field.annotation for field in _parameters(function)))
 
 
+def _yields(node: ast.AST) -> bool:
+    return any(
+        isinstance(part, ast.Yield | ast.YieldFrom)
+        or (not isinstance(part, Function | ast.Lambda) and _yields(part))
+        for part in ast.iter_child_nodes(node)
+    )
+
+
 def _check_arity(function: Function, count: int) -> None:
     parameters = _parameters(function)
     if not sum(field.default is None for field in parameters) <= count <= len(parameters):
@@ -52,6 +60,10 @@ def _check_arity(function: Function, count: int) -> None:
 def _signature(function: Function, types: Types) -> Signature:
     if function.args.posonlyargs or function.args.vararg or function.args.kwarg:
         raise ValueError(f"each parameter of {function.name} needs a name: no *, ** or /")
+    if _yields(function):
+        raise ValueError(
+            f"{function.name} yields, and an operation gives one result: return a list"
+        )
     body = types.struct(function.name, _parameters(function), forbid_unknown_fields=True)
     return Signature(
         function.name,

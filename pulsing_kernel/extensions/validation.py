@@ -30,6 +30,8 @@ class Valid(NamedTuple):
 def validate(service: str, program: Program, allow: Allow, contract: list[Signature]) -> Valid:
     """Raises Invalid."""
     language = LANGUAGES[program.language]
+    if (name := program.source.strip()).endswith(language.suffixes) and len(name.split()) == 1:
+        raise Invalid(f"a string is the source itself. For a file, pass Path({name[:200]!r})")
     with _parsing:
         interface, settings = language.parse(program.source)
     with at_line(None):

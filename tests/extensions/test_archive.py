@@ -8,6 +8,7 @@ import subprocess
 import sys
 from contextlib import closing, suppress
 
+import psutil
 import pytest
 from generating import COUNTER, states, version
 from helpers import eventually, family, wait_for_exit
@@ -136,6 +137,28 @@ def test_a_file_that_is_no_archive_is_named_and_left_as_it_is(folder):
     with pytest.raises(pk.ServiceError, match=r"archive\.sqlite: file is not a database"):
         deploy("s@1", version(1))
     assert file.read_text() == "not a database " * 99
+
+
+def test_a_full_disk_is_named_and_harms_neither_the_archive_nor_the_service(folder):
+    deploy("s@1", COUNTER)
+    deploy("s@1", COUNTER + "# second")
+    add, large = pk.service("s@1").add, COUNTER + "#" * 500_000
+    node = psutil.Process(pk.request("runtime@1", "node_info").result()["pid"])
+    unlimited = node.rlimit(psutil.RLIMIT_FSIZE)
+    for room in ((folder / ".pulsing/archive.sqlite-wal").stat().st_size + 9999, 4096):
+        node.rlimit(psutil.RLIMIT_FSIZE, (room, unlimited[1]))
+        with pytest.raises(pk.ServiceError, match=r"archive\.sqlite: .* The disk may be full"):
+            deploy("s@1", large)
+        assert states("s@1") == ["retired", "active"]
+    assert add().result() == 1
+    assert pk.extensions.rollback("s@1").number == 1  # which needs no room
+    node.rlimit(psutil.RLIMIT_FSIZE, unlimited)
+    assert deploy("s@1", large).number == 3
+    assert add().result() == 2
+    pk.shutdown()
+    assert [generation.source for generation in history("s@1")][::2] == [COUNTER, large]
+    with closing(sqlite3.connect(folder / ".pulsing/archive.sqlite")) as db:
+        assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
 
 
 def test_reading_creates_nothing_and_deleting_it_harms_no_service(folder):

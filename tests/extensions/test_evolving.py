@@ -161,6 +161,15 @@ def test_a_mistake_in_the_evaluator_stops_it_before_the_budget_is_spent(name):
     assert states(name) == ["active"]
 
 
+def test_a_mistake_in_the_options_stops_it_before_the_first_step(name):
+    deploy(name, version(0))
+    with pytest.raises(TypeError, match=r"no option 'step'\. Did you mean 'steps'"):
+        evolve(name, counting(), which, step=3)
+    with pytest.raises(ValueError, match="probation"):
+        evolve(name, counting(), which, probation=-1)
+    assert states(name) == ["active"]
+
+
 def test_in_a_kernel_it_resumes_after_an_interrupt_and_after_a_restart(kernel):
     setup = f"""
 import itertools, time

@@ -8,13 +8,10 @@ from IPython.core.error import UsageError
 
 from pulsing_kernel import extensions
 from pulsing_kernel.client.system import request
-from pulsing_kernel.jupyter.commands import COMPLETERS, choose, command
+from pulsing_kernel.jupyter.commands import COMPLETERS, command
 from pulsing_kernel.jupyter.tables import Column, Table, Text, clock, number
+from pulsing_kernel.protocol.errors import Rejected
 
-_OPTIONS = (
-    *("checks", "allow", "timeout", "contract", "settings", "language", "limits", "remote"),
-    *("sandbox", "probation", "canary", "keep_state", "progress"),
-)
 _TINTS = {"+": "rgba(46,160,67,.2)", "-": "rgba(248,81,73,.2)"}
 
 
@@ -32,7 +29,7 @@ def service(shell: Any, cell: str, service_id: str, options: str = "") -> None:
     """Deploy the cell as the next generation. OPTIONS are deploy's, as in checks=[a], timeout=5"""
     try:
         extensions.deploy(service_id, cell, **_keywords(shell, options))
-    except (TypeError, ValueError, OSError) as error:
+    except (Rejected, TypeError, ValueError, OSError) as error:
         raise UsageError(str(error)) from None
 
 
@@ -90,7 +87,7 @@ def _keywords(shell: Any, options: str) -> dict[str, Any]:
         given: dict[str, Any] = eval(compile(call, "<options>", "eval"), shell.user_ns)
     except NameError as error:
         raise UsageError(f"In the options, {error}") from None
-    return {choose(name, _OPTIONS): value for name, value in given.items()}
+    return given
 
 
 def _archived(earlier: list[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """The archive's SQLite file, and which of the nodes that wrote to it are still alive."""
 
 import asyncio
+import errno
 import fcntl
 import os
 import sqlite3
@@ -77,8 +78,11 @@ class Database:
                 connection.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
                 return job(connection, *args)
         except (sqlite3.Error, OSError) as error:
-            self._close()
-            advice = "Move it away, or name another folder in PULSING_ARCHIVE."
+            if _lacks_room(error):  # it stays open, since opening it takes room too
+                advice = "The disk may be full: free some space. What it holds is unharmed."
+            else:
+                advice = "Move it away, or name another folder in PULSING_ARCHIVE."
+                self._close()
             message = f"cannot use the archive {self.path}: {error}. {advice}"
             raise ServiceError(Code.UNAVAILABLE, message) from None
 
@@ -129,6 +133,14 @@ def _prepare(path: str) -> sqlite3.Connection:
         connection.close()
         raise
     return connection
+
+
+def _lacks_room(error: sqlite3.Error | OSError) -> bool:
+    """SQLite reports a quota or a limit on file size as a failure to write."""
+    if isinstance(error, OSError):
+        return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    names = "SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE"
+    return getattr(error, "sqlite_errorname", None) in names
 
 
 def _new_session() -> int:

@@ -233,7 +233,8 @@ class Deployment:
             self._note(f"{name} could not be rolled back to {plan.number}: {last_line(failure)}")
             return False
         await self._retreat(new, note, reason, began)
-        self._note(f"{name} was rolled back: {reason}. Generation {new.number} serves. {note}")
+        outcome = f"Generation {new.number} serves. {note}".rstrip()
+        self._note(f"{name} was rolled back: {reason}. {outcome}")
         return True
 
     async def _restart(self, dead: Endpoint, name: str, reason: str) -> None:
@@ -252,7 +253,7 @@ class Deployment:
                 reason = last_line(failure)
                 continue
             self.router.main.serve(new)
-            return self._note(f"{name} was restarted: {reason}. {note}")
+            return self._note(f"{name} was restarted: {reason}. {note}".rstrip())
         return None
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
