@@ -1,11 +1,15 @@
 """An extension in JavaScript, on Node.js, through the same stages and sandbox."""
 
+import shutil
+
 import numpy as np
 import pytest
 from generating import COUNTER, refusal, rejection
 
 import pulsing_kernel as pk
 from pulsing_kernel.extensions import deploy
+
+pytestmark = pytest.mark.skipif(not shutil.which("node"), reason="needs Node.js")
 
 STATS = """
 import { readFileSync } from "node:fs";

@@ -16,9 +16,13 @@ def asleep(worker, stubborn=False, **options):
     return call
 
 
-def test_calls_are_answered_in_order_from_threads_and_event_loops(start_worker):
+def test_the_handshake_brings_what_a_worker_says_about_itself(start_worker):
     worker = start_worker()
     assert worker.ready.result(30).about == {"pid": worker.pid}
+
+
+def test_calls_are_answered_in_order_from_threads_and_event_loops(start_worker):
+    worker = start_worker()
     assert worker.health().result() == "fine"
     assert pk.gather([worker.call("echo", n) for n in range(500)]).result() == list(range(500))
 
