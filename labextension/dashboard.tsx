@@ -6,7 +6,7 @@ import { Empty, Tabs } from "./parts/basics";
 import { NODE_INFO } from "./records";
 import { ActorsView } from "./views/actors";
 import { AuditView } from "./views/audit";
-import { Attendance, ForgeView } from "./views/forge";
+import { Attendance, ForgeView, useAsking } from "./views/forge";
 import { GenerationsView } from "./views/generations";
 import { MemoryView } from "./views/memory";
 import { NodeView } from "./views/node";
@@ -52,9 +52,11 @@ export function WithNode({ children }: { children: ComponentChildren }) {
 
 export function Dashboard(props: { view: ViewName; onView(v: ViewName): void }) {
   const View = VIEWS[props.view];
+  const asking = useAsking(useClient());
+  const tabs = asking ? { ...TITLES, forge: `${TITLES.forge} (${asking})` } : TITLES;
   return (
     <>
-      <Tabs label="Views" tabs={TITLES} current={props.view} onChange={props.onView} />
+      <Tabs label="Views" tabs={tabs} current={props.view} onChange={props.onView} />
       {props.view === "forge" && <Attendance />}
       <div class="pk-view" role="tabpanel" aria-label={TITLES[props.view]}>
         <WithNode>

@@ -7,7 +7,7 @@ import * as format from "../format";
 import { useWatch } from "../hooks";
 import { tone } from "../parts/basics";
 import { HEALTH } from "../records";
-import { FORGE, FORGES } from "../views/forge";
+import { useAsking } from "../views/forge";
 import { type Followed, type Following, useFollowed, useServer, type WireTo } from "./following";
 
 type Show = (view: ViewName) => void;
@@ -24,9 +24,8 @@ function Status({ notebook, wire, node, show }: Following & { show: Show }) {
   const { kernel } = useFollowed(notebook);
   const client = useServer(wire, kernel, node);
   const health = useWatch(client, kernel ? HEALTH : null, { seconds: 1 }).body;
-  const forges = useWatch(client, health?.services[FORGE] ? FORGES : null, { seconds: 1 }).body;
+  const asking = useAsking(kernel ? client : null);
   if (!health) return null;
-  const asking = forges?.forges.reduce((sum, forge) => sum + forge.asking, 0);
   const state = asking ? "asking" : health.state === "Ready" ? health.status : health.state;
   const usual = state === "healthy" ? format.plural(health.actors_count, "actor") : state;
   return (

@@ -36,8 +36,9 @@ const COLUMNS: Column<Row>[] = [
   metric("memory", 560),
 ];
 
-const HOST: Column<Row> = { title: "Host", value: (row) => row.host ?? "local", from: 480 };
-const WITH_HOST = COLUMNS.toSpliced(1, 0, HOST);
+const HOST = { title: "Host", value: (row: Row) => row.host ?? "local", width: 116, from: 420 };
+const WITH_HOST = COLUMNS.map((c) => (c.from ? { ...c, from: c.from + HOST.width } : c));
+WITH_HOST.splice(1, 0, HOST);
 
 /** With `members`, only the actors that have those names. */
 export function ActorsView({ members }: { members?: string[] }) {

@@ -1,13 +1,14 @@
 /** Forge: tool calls as they run, and those that wait for the user's word. */
 
 import { useEffect, useMemo, useRef, useState } from "preact/hooks";
+import type { Client } from "../client";
 import * as format from "../format";
-import { useHasService, useQuery } from "../hooks";
+import { useClient, useHasService, useQuery, useWatch } from "../hooks";
 import { Actions } from "../parts/action";
 import { Badge, Empty, Facts, Output, plainText, Search, visible } from "../parts/basics";
 import { Diff } from "../parts/diff";
 import { type Column, Table } from "../parts/table";
-import type { QueryFor } from "../records";
+import { HEALTH, type QueryFor } from "../records";
 
 type Forge = {
   id: string;
@@ -33,8 +34,8 @@ type ToolCall = {
   rule: string | null;
 };
 
-export const FORGE = "forge.runtime@1";
-export const FORGES: QueryFor<{ forges: Forge[] }> = [FORGE, "list"];
+const FORGE = "forge.runtime@1";
+const FORGES: QueryFor<{ forges: Forge[] }> = [FORGE, "list"];
 const KEPT_CALLS = 1000;
 const CURSOR_MS = 1000;
 
@@ -59,11 +60,23 @@ const COLUMNS: Column<ToolCall>[] = [
   },
 ];
 
-/** Tell the node that somebody can answer. A view that is scrolled away still counts. */
+/** Tell the node that somebody can answer, even while out of sight. It denies calls otherwise. */
+function useAttend(client: Client | null, attend: boolean | undefined): void {
+  useWatch(client, attend ? [FORGE, "attend", { secs: 10 }] : null, { seconds: 2, unseen: true });
+}
+
 export function Attendance() {
-  const present = useHasService(FORGE, { seconds: 0.5, unseen: true });
-  useQuery(present ? [FORGE, "attend", { secs: 10 }] : null, { seconds: 2, unseen: true });
+  useAttend(useClient(), useHasService(FORGE, { seconds: 0.5, unseen: true }));
   return null;
+}
+
+/** How many calls wait for the user. They go on waiting while the user looks at other views. */
+export function useAsking(client: Client | null): number {
+  const health = useWatch(client, HEALTH, { seconds: 1 }).body;
+  const list = useWatch(client, health?.services[FORGE] ? FORGES : null, { seconds: 1 }).body;
+  const asking = list?.forges.reduce((sum, forge) => sum + forge.asking, 0) ?? 0;
+  useAttend(client, asking > 0);
+  return asking;
 }
 
 export function ForgeView() {

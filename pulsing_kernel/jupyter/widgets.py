@@ -55,6 +55,7 @@ class View(anywidget.AnyWidget):
             traits["kernel"] = kernel_id(session.frontend.about().get("connection_file"))
         super().__init__(**traits)
         self.on_msg(self._on_message)
+        self._listen_while_busy()
 
     def close(self) -> None:
         for line in list(self._lines):
@@ -67,6 +68,22 @@ class View(anywidget.AnyWidget):
             data[_DESCRIPTION] = self.get_state(["view", "subject", "members", "trace"])
         still = self._still()
         return {**data, "text/plain": repr(still), "text/html": still._repr_html_()}, metadata
+
+    def _listen_while_busy(self) -> None:
+        """A running cell holds comm messages up, even the approval that it is waiting for.
+
+        ipykernel 7.4 first shows each one to its comm, on a thread of its own. Take them there.
+        """
+        route = getattr(self.comm, "_reply_subshell_for", None)
+
+        def intercept(data: Json, *more: Any) -> Any:
+            self.on_msg(self._on_message, remove=True)  # or it would come a second time
+            if data.get("method") == "custom":
+                self._on_message(self, data["content"], [])
+            return route and route(data, *more)
+
+        if route:
+            self.comm._reply_subshell_for = intercept
 
     def _on_message(self, _: object, message: Json, buffers: object) -> None:
         line = message.get("line", "")

@@ -8,7 +8,9 @@ import shutil
 import subprocess
 import sys
 import textwrap
+import urllib.error
 import urllib.request
+from contextlib import suppress
 
 from helpers import PATIENCE, eventually
 from playwright.sync_api import expect
@@ -55,6 +57,11 @@ class Server:
             self.process = subprocess.Popen(command, cwd=self.root, env=env, stdout=log, stderr=log)
         info = folder / "runtime" / f"jpserver-{self.process.pid}.json"
         self.url = json.loads(eventually(lambda: info.exists() and info.read_text()))["url"]
+        eventually(self._listens)  # it writes that file first
+
+    def _listens(self):
+        with suppress(urllib.error.URLError):
+            return self.api("GET", "status")
 
     def api(self, method, path, body=None):
         with self._open(method, path, body) as reply:
@@ -96,7 +103,8 @@ class Page:
         page.on("pageerror", self._on_error)
         page.on("request", self._on_request)
         self.sockets = []  # to the server extension
-        page.on("websocket", lambda ws: "/pulsing?" in ws.url and self.sockets.append(ws))
+        self.last_sent = {}  # by socket
+        page.on("websocket", self._on_socket)
         self.sidebar = page.locator("#pulsing-sidebar")
         self.status = page.locator(".pk-status")
         if app == "lab":
@@ -177,6 +185,11 @@ class Page:
 
     def _wait_for(self, expression):
         self.page.wait_for_function(f"() => {expression}")
+
+    def _on_socket(self, socket):
+        if "/pulsing?" in socket.url:
+            self.sockets.append(socket)
+            socket.on("framesent", lambda frame: self.last_sent.update({socket: frame}))
 
     def _on_error(self, error):
         if "pulsing-kernel" in error.stack or "blob:" in error.stack:  # widgets run from a blob

@@ -10,7 +10,7 @@ def browser():
         yield launch(playwright)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def server(tmp_path_factory):
     started = Server(tmp_path_factory.mktemp("jupyter"))
     yield started

@@ -24,6 +24,12 @@ def test_calls_are_approved_and_denied_while_their_cell_waits(lab, tmp_path):
     """)
     expect(lab.status).to_have_text("Pulsing: 1 call to approve")
     view.scroll_into_view_if_needed()
+    expect(view.get_by_role("tab", name="Forge")).to_have_text("Forge (1)")
+    view.get_by_role("tab", name="Services").click()
+    expect(row(view, "shm@1")).to_be_visible()
+    (watching,) = (sent for sent in lab.last_sent.values() if "service_health" in sent)
+    assert "attend" in watching, "the node denies a call that nobody attends to"
+    view.get_by_role("tab", name="Forge").click()
     prompt = view.get_by_role("region", name="Approval")
     expect(prompt.locator(".pk-diff .pk-good")).to_have_text(f"+{MARKUP}")
     prompt.get_by_role("button", name="Approve").click()

@@ -1,8 +1,10 @@
 """The views as widgets, in JupyterLab and Notebook 7."""
 
 import re
+from importlib.util import find_spec
 
 import ipykernel
+import pytest
 from browsing import MARKUP, WORKER, Page, Server, confirm, hold_the_gil, row
 from helpers import Gate
 from playwright.sync_api import expect
@@ -95,6 +97,20 @@ pk.request("actors@1", "stop", {{"name": "nobody"}}).exception();""")
     expect(row(view, "node_info").first).to_be_visible()
 
 
+@pytest.mark.skipif(not find_spec("ray"), reason="Ray is not installed")
+def test_an_actor_on_ray_shows_its_host(lab):
+    lab.run(f"""{WORKER}
+import ray
+ray.init("local", num_cpus=1, object_store_memory=100 << 20,
+         include_dashboard=False, _node_ip_address="127.0.0.1")
+Worker.spawn(name="near"); await Worker.options(placement="ray").spawn(name="far");""")
+    view = lab.show("%pulsing dash")
+    expect(view.locator("tbody td:nth-child(2)")).to_have_text(["local", "127.0.0.1"])
+    view.get_by_role("tab", name="Node").click()
+    expect(view).to_contain_text("Worker · on 127.0.0.1")
+    lab.run("ray.shutdown()")
+
+
 def test_a_service_has_a_form_for_each_operation(lab):
     lab.run("""
         from typing import Literal
@@ -172,7 +188,7 @@ def test_in_notebook_7_stop_takes_effect_while_a_cell_is_busy(browser, server, t
     assert not page.errors
 
 
-def test_without_the_server_extension_a_widget_updates_through_its_kernel(browser, tmp_path):
+def test_without_the_server_extension_a_widget_works_through_its_busy_kernel(browser, tmp_path):
     server = Server(tmp_path, "--ServerApp.jpserver_extensions=pulsing_kernel.jupyter.server=False")
     try:
         page, gate = Page(browser, server), Gate(tmp_path / "gate")
@@ -183,7 +199,7 @@ def test_without_the_server_extension_a_widget_updates_through_its_kernel(browse
         with gate.reached() as held:
             row(view, "w").click()
             confirm(view, "Stop")
-            if ipykernel.version_info[0] < 7:  # it reads no click while a cell runs
+            if ipykernel.version_info < (7, 4):  # it reads no click while a cell runs
                 held.close()
             expect(row(view, "w")).to_contain_text("was stopped")
         assert all(socket.is_closed() for socket in page.sockets)
