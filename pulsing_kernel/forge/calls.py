@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import msgspec
@@ -10,6 +11,7 @@ import msgspec
 from pulsing_kernel.forge.events import LAST_OUTPUT, Event
 from pulsing_kernel.forge.result import MOST_CHARACTERS, ToolResult, shorten
 from pulsing_kernel.protocol.errors import ServiceError
+from pulsing_kernel.transport import interrupts
 from pulsing_kernel.transport.call import Call
 from pulsing_kernel.transport.link import Descriptor
 from pulsing_kernel.worker_protocol import messages
@@ -136,25 +138,35 @@ class Output:
         self._read = 0
 
     def __iter__(self) -> Iterator[str]:
-        while (step := self._next()) is not None:
-            if isinstance(step, str):
-                yield step
-                continue
-            try:
-                step.result()
-            except KeyboardInterrupt:
-                self._call.cancel()
-                raise
+        with self._interruptible():
+            while (step := self._next()) is not None:
+                if isinstance(step, str):
+                    yield step
+                else:
+                    step.result()
 
     async def __aiter__(self) -> AsyncIterator[str]:
-        while (step := self._next()) is not None:
-            if isinstance(step, str):
-                yield step
-            else:
-                await step
+        with self._interruptible():
+            while (step := self._next()) is not None:
+                if isinstance(step, str):
+                    yield step
+                else:
+                    await step
 
     def __repr__(self) -> str:
         return f"<output of {self._call.label}: use for or async for>"
+
+    @contextmanager
+    def _interruptible(self) -> Iterator[None]:
+        """An interrupt cancels the call, even one in the loop's body. A `break` does not."""
+        interrupts.guard()
+        before = interrupts.raised
+        try:
+            yield
+        except BaseException as error:
+            if interrupts.raised != before or not isinstance(error, GeneratorExit):
+                self._call.cancel()
+            raise
 
     def _next(self) -> str | Call[None] | None:
         """Text, or what to wait for, or None at the end."""

@@ -28,7 +28,7 @@ from pulsing_kernel.forge.terminals import Terminals
 from pulsing_kernel.protocol.errors import ServiceError, nearest
 from pulsing_kernel.sandbox import grants, homes
 from pulsing_kernel.sandbox.spec import Allow, Limits
-from pulsing_kernel.transport import reactor, threads
+from pulsing_kernel.transport import interrupts, reactor, threads
 from pulsing_kernel.transport.call import Call
 from pulsing_kernel.worker_protocol.payload import Payload
 from pulsing_kernel.worker_protocol.process import lock
@@ -103,6 +103,7 @@ class Forge(Ready):
 
         The call's result is a ToolResult, with `is_error` if anything went wrong.
         """
+        interrupts.guard()
         problem = None
         if arguments is not None:
             problem, given = _as_dict(arguments)
@@ -167,11 +168,13 @@ class Forge(Ready):
             self.tools[name] = Tool("functions", about.copy, self._crew.run_function)
         self._mirror.touch()
 
-    def mount(self, name: str, server: Any, *, policy: str = "prompt", **options: Any) -> list[str]:
+    def mount(
+        self, name: str, server: Any, *, policy: str | None = None, **options: Any
+    ) -> list[str]:
         """Add an MCP server's tools as `name__tool`, and give their names.
 
         `server` is a command, which takes `env` and `cwd`, or a URL. It runs outside the sandbox,
-        so its tools ask first unless `policy` says otherwise.
+        so its tools ask first unless `policy`, or a rule for them, says otherwise.
         """
         require_mcp()
         from pulsing_kernel.forge.mcp_hub import Server
@@ -179,7 +182,9 @@ class Forge(Ready):
         if any(tool.where == f"mcp:{name}" for tool in self.tools.values()):
             raise ValueError(f"a server is mounted as {name!r} already")
         self.check_name(name, None)
-        self.policy[f"{name}__*"] = policy
+        decision, rule = self.policy.decide(pattern := f"{name}__*", {})
+        if policy is not None or (decision == "allow" and rule != pattern):
+            self.policy[pattern] = policy or "prompt"
         mounted = self._ending.enter_context(Server(name, server, options, self._spec.limits))
         for tool, about in mounted.tools.items():
             self.tools[tool] = Tool(f"mcp:{name}", about.copy, mounted.run)

@@ -21,6 +21,7 @@ _get_handler = _signal.getsignal  # signal.getsignal spends a microsecond on mak
 _DEFAULT = signal.default_int_handler
 _RETRY_NS = 200_000
 _deferred_at = 0.0
+raised = 0  # interrupts so far
 
 
 def protected(function: F) -> F:
@@ -52,9 +53,9 @@ def guard() -> None:
 
 
 def on_sigint(signum: int, frame: FrameType | None) -> None:
-    global _deferred_at
+    global _deferred_at, raised
     if may_raise(frame):
-        _deferred_at = 0.0
+        _deferred_at, raised = 0.0, raised + 1
         raise KeyboardInterrupt
     _deferred_at = time.monotonic()
     linux.interrupt_in(_RETRY_NS)
