@@ -23,6 +23,8 @@ def describe(function: Function, name: str | None = None) -> Json:
     cached = json_schema(_arguments_type(function), _schema_of_class)
     schema = msgspec.to_builtins(cached, enc_hook=str)  # a copy
     del schema["title"]
+    if definitions := _take_definitions(schema):
+        schema["$defs"] = definitions
     for parameter in doc.params:
         if parameter.description and parameter.arg_name in schema["properties"]:
             text = " ".join(parameter.description.split())
@@ -56,18 +58,32 @@ def _arguments_type(function: Function) -> type[msgspec.Struct]:
     return body_type(getattr(function, "__func__", function), inspect.ismethod(function))
 
 
+def _take_definitions(schema: Any) -> Json:
+    """A Pydantic model brings its own, but references look for them at the top."""
+    if not isinstance(schema, dict | list):
+        return {}
+    found: Json = {}
+    for part in schema.values() if isinstance(schema, dict) else schema:
+        found |= _take_definitions(part)
+    return found | schema.pop("$defs", {}) if isinstance(schema, dict) else found
+
+
 def _schema_of_class(cls: Any) -> Json:
+    if hasattr(cls, "model_json_schema"):
+        return dict(cls.model_json_schema())
     if issubclass(cls, os.PathLike):
         return {"type": "string"}
     if hasattr(cls, "__array_interface__"):
         return {"type": "array", "items": {}}
-    raise TypeError(f"{cls.__name__} has no JSON form: use a dataclass or a TypedDict")
+    raise TypeError(f"{cls.__name__} has no JSON form: use a dataclass, a TypedDict or Pydantic")
 
 
 def _build(annotation: Any, value: Any) -> Any:
     cls = getattr(annotation, "__origin__", annotation)
     if issubclass(cls, os.PathLike):
         return cls(value)
+    if hasattr(cls, "model_validate"):
+        return cls.model_validate(value)
     import numpy
 
     return numpy.asarray(value) if cls is numpy.ndarray else value

@@ -11,7 +11,7 @@ import jsonschema
 import mcp
 import pytest
 from helpers import wait_for_exit
-from pydantic import TypeAdapter
+from pydantic import BaseModel, PositiveInt, TypeAdapter
 
 import pulsing_kernel as pk
 
@@ -47,6 +47,26 @@ def test_every_tool_has_a_valid_and_described_schema(forge):
         assert tool["description"] and all(p["description"] for p in schema["properties"].values())
     with pytest.raises(ValueError, match="Did you mean 'anthropic'"):
         forge.schemas("antropic")
+
+
+class Item(BaseModel):
+    price: PositiveInt
+
+
+class Order(BaseModel):
+    items: list[Item]
+
+
+def test_a_tool_takes_and_returns_pydantic_models(forge, call):
+    @forge.tool
+    def cheapest(order: Order) -> Item:
+        return min(order.items, key=lambda item: item.price)
+
+    validator = jsonschema.Draft202012Validator(forge.schemas("mcp")[-1]["inputSchema"])
+    good, bad = ({"order": {"items": [{"price": 5}, {"price": price}]}} for price in (2, 0))
+    assert validator.is_valid(good) and not validator.is_valid(bad)
+    assert call("cheapest", **good) == pk.ToolResult('{"price":2}', structured={"price": 2})
+    assert "greater than 0" in call("cheapest", **bad).content
 
 
 def test_the_calls_in_an_openai_reply_run_in_order(busy_forge):
@@ -130,8 +150,10 @@ def test_an_outside_servers_tools_are_mounted_and_ask_first(make_forge):
 
 
 def test_an_outside_server_that_fails_harms_only_its_own_tools(forge):
+    forge.policy["b*"] = "forbid"
     with pytest.raises(pk.ServiceError, match=r"(?s)did not start.*no key was set"):
         forge.mount("bad", [sys.executable, "-c", "exit('no key was set')"])
+    assert forge.policy == {"b*": "forbid"}  # mounting loosens no rule
     forge.mount("ex", EXAMPLE, policy="allow")
     for tool in ("ex__crash", "ex__pid"):
         assert "gave no result" in forge.call(tool).result(30).content
@@ -191,11 +213,12 @@ def test_the_magics_add_and_list_tools(kernel):
 def test_an_interrupt_cancels_a_tool_and_the_kernels_key_is_out_of_reach(kernel):
     kernel.run("forge = pk.Forge(); forge.call('python', code='x = 1').result()")
     busy = "forge.call('python', code='print(x)\\nwhile 1: pass')"
-    loop = f"for text in {busy}.stream(): print(text, flush=True)"
-    kernel.finish(cell := kernel.start(loop), until=lambda cell: cell.stdout)
-    kernel.manager.interrupt_kernel()
-    assert kernel.finish(cell).error == "KeyboardInterrupt"
-    assert kernel.run("forge.call('python', code='x').result()").text == "1"
+    for kind, rest in (("for", ""), ("for", "; time.sleep(600)"), ("async for", "")):
+        loop = f"import time\n{kind} text in {busy}.stream(): print(text, flush=True){rest}"
+        kernel.finish(cell := kernel.start(loop), until=lambda cell: cell.stdout)
+        kernel.manager.interrupt_kernel()
+        assert kernel.finish(cell).error in ("KeyboardInterrupt", "CancelledError")
+        assert kernel.run("await forge.call('python', code='x')").text == "1"
     key = kernel.manager.connection_file
     assert (
         "Permission denied" in kernel.run(f"forge.call('Bash', command='cat {key}').result()").text

@@ -52,7 +52,7 @@ def test_the_promises_hold_for_the_other_kind_of_user():
         tests = [
             str(PROJECT / "tests/forge" / n) for n in ("test_sandbox.py", "test_worker_arrays.py")
         ]
-        options = ["-q", "-p", "no:cacheprovider", f"--basetemp={home}/tests"]
+        options = ["-q", "-k", "not oldest", "-p", "no:cacheprovider", f"--basetemp={home}/tests"]
         done = subprocess.run(
             [*prefix, sys.executable, "-B", "-m", "pytest", *options, *tests],
             cwd=home,

@@ -130,6 +130,8 @@ def _call_function(function: Callable[..., Any], check: Callable[[Any], Any], bo
     if type(value) is int or value is None:
         return ToolResult("" if value is None else str(value), structured=value)
     try:
+        if hasattr(type(value), "model_dump"):
+            value = value.model_dump(mode="json")
         content = msgspec.json.encode(value, enc_hook=_as_text).decode()
         return _sendable(ToolResult(shorten(content), structured=value))
     except (ServiceError, TypeError, ValueError):  # it is not data, or is too much of it
