@@ -100,11 +100,14 @@ def read(folder: Path) -> tuple[str, Program]:
     if not (folder / _DIGESTS).is_file():
         raise ValueError(f"{folder} is not a bundle: it has no {_DIGESTS}")
     listing = _contents(folder, _DIGESTS).decode("utf-8-sig", "replace")
-    digests = {name: sha for sha, name in re.findall(r"([0-9a-f]{64}) [ *]([^\r\n]+)", listing)}
+    digests = {name: sha for sha, name in re.findall(r"([0-9a-f]{64}) [ *](.*\S)", listing)}
 
     def verified(name: str) -> bytes:
-        if _sha(data := _contents(folder, name)) != digests.get(name):
-            altered = _sha(data.replace(b"\r\n", b"\n")) == digests.get(name)
+        data = _contents(folder, name)
+        if name not in digests:
+            raise ValueError(f"{folder / _DIGESTS} has no digest for {name}")
+        if _sha(data) != digests[name]:
+            altered = _sha(data.replace(b"\r\n", b"\n")) == digests[name]
             cause = "its line ends have become CRLF" if altered else "it has been changed"
             raise ValueError(f"the digest of {folder / name} differs from {_DIGESTS}: {cause}")
         return data

@@ -18,10 +18,11 @@ from pulsing_kernel.extensions.population import Population
 from pulsing_kernel.extensions.records import Generation
 from pulsing_kernel.extensions.terms import Terms, program_of
 from pulsing_kernel.extensions.trial import Abandoned
-from pulsing_kernel.protocol.errors import Rejected
+from pulsing_kernel.protocol.errors import Code, Rejected
 from pulsing_kernel.protocol.generations import Json
 
 _MOST_WORKERS = 256
+_MOST_FINALISTS = 10  # that are tried in turn, until one can be activated
 _LOOK_SECONDS = 0.05
 _STOP_SECONDS = 2.0  # for evaluations that were cut short to be archived as abandoned
 
@@ -93,7 +94,7 @@ def evolve(
     records.ask("runs/save", **run | {"finished": False}).result()
     search = _Search(judge, propose, steps, run["done"], seed)
     search.run(workers, deadline, Progress(service, steps, progress))
-    outcome = judge.conclude(search.population.best, search.done, activate, probation)
+    outcome = judge.conclude(search.done, activate, probation)
     records.ask("runs/save", **run | {"done": search.done, "finished": True}).result()
     return outcome
 
@@ -157,23 +158,33 @@ class _Judge:
                     session.note(f"The incumbent fails, so any score beats it: {rejected.cause}")
                 return None
 
-    def conclude(
-        self, best: Generation | None, steps: int, activate: bool, probation: float
-    ) -> Run:
+    def conclude(self, steps: int, activate: bool, probation: float) -> Run:
         epoch = records.ask("basis", id=self.service).result()["epoch"]
         incumbent, archived = self.incumbent()  # it may have changed meanwhile
-        best = Population(archived, incumbent, None).best or incumbent
-        wins = best.score is not None and (incumbent.score is None or best.score > incumbent.score)
-        best = best if wins else incumbent
-        if wins and activate:
-            with Candidate(self.service, best.program, self.terms, number=best.number) as winner:
-                winner.basis["epoch"] = epoch
-                winner.check(*self._checks).activate(probation=probation)
-            deploying.latest[self.service] = self._checks, self.terms
-            archived = self.archived()
+        bar = float("-inf") if incumbent.score is None else incumbent.score
+        ranked = Population(archived, incumbent, None).ranked[:_MOST_FINALISTS]
+        better = (g for g in ranked if (g.score or 0) > bar)
+        winners = (g for g in better if not activate or self._activate(g, epoch, probation))
+        best = next(winners, incumbent)
+        activated = activate and best is not incumbent
+        archived = self.archived() if activated else archived
         now = {generation.number: generation for generation in archived}
         chosen = now[best.number], now[incumbent.number]
-        return Run(*chosen, wins and activate, steps, archived, self.evaluator)
+        return Run(*chosen, activated, steps, archived, self.evaluator)
+
+    def _activate(self, best: Generation, epoch: int, probation: float) -> bool:
+        """A score does not show that it can take the state. If it cannot, the next best may."""
+        with Candidate(self.service, best.program, self.terms, number=best.number) as winner:
+            winner.basis["epoch"] = epoch
+            try:
+                winner.check(*self._checks).activate(probation=probation)
+            except Rejected as rejected:
+                if rejected.code == Code.CONFLICT:
+                    raise
+                session.note(f"{rejected}\nIt is passed over, in spite of its score.")
+                return False
+        deploying.latest[self.service] = self._checks, self.terms
+        return True
 
 
 class _Search:

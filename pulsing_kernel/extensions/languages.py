@@ -35,7 +35,7 @@ LANGUAGES = {
 
 def identify(source: Source, name: str | None) -> str:
     """The named language, or that of the file, or Python."""
-    suffix = Path(source).suffix if isinstance(source, os.PathLike) else None
+    suffix = Path(source).suffix.lower() if isinstance(source, os.PathLike) else None
     name = name or next((n for n, kind in LANGUAGES.items() if suffix in kind.suffixes), "python")
     if name not in LANGUAGES:
         raise ValueError(f"there is no language {name!r}.{nearest(name, list(LANGUAGES))}")

@@ -61,9 +61,7 @@ def _signature(function: Function, types: Types) -> Signature:
     if function.args.posonlyargs or function.args.vararg or function.args.kwarg:
         raise ValueError(f"each parameter of {function.name} needs a name: no *, ** or /")
     if _yields(function):
-        raise ValueError(
-            f"{function.name} yields, but an operation has one result: return a list"
-        )
+        raise ValueError(f"{function.name} yields, but an operation has one result: return a list")
     body = types.struct(function.name, _parameters(function), forbid_unknown_fields=True)
     return Signature(
         function.name,

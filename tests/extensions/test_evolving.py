@@ -7,7 +7,7 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from generating import states, version
+from generating import COUNTER, states, version
 from helpers import wait_for_exit
 
 import pulsing_kernel as pk
@@ -152,6 +152,18 @@ def test_a_winner_that_was_rolled_back_does_not_win_again(name):
     evolve(name, each_of(version(9)), which, 1)
     pk.extensions.rollback(name)
     assert evolve(name, each_of(version(1)), which, 1).best.score == 1
+
+
+def test_a_winner_that_cannot_take_the_state_gives_way_to_the_next_best(name, capfd):
+    deploy(name, version(0, COUNTER))
+    pk.service(name).add(n=7).result()
+    forgetful = version(9, COUNTER.partition("def export_state")[0])
+    run = evolve(name, each_of(forgetful, version(5, COUNTER)), which, 2, workers=1)
+    assert (run.best.score, run.activated) == (5, True)
+    assert pk.service(name).add().result() == 8
+    assert "has no import_state" in capfd.readouterr().err
+    again = evolve(name, each_of(), which, 0)
+    assert (again.best.number, again.activated) == (run.best.number, False)
 
 
 def test_a_mistake_in_the_evaluator_stops_it_before_the_budget_is_spent(name):

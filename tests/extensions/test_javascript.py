@@ -53,7 +53,7 @@ export function import_state(state) { total = state; }
 
 
 def test_it_serves_with_schemas_settings_and_a_sandbox(name, tmp_path):
-    (file := tmp_path / "stats.mjs").write_text(STATS, "utf-8-sig", newline="\r\n")
+    (file := tmp_path / "stats.MJS").write_text(STATS, "utf-8-sig", newline="\r\n")
     assert deploy(name, file).language == "javascript"
     service = pk.service(name)
     assert service.count(texts=["a é", "a"]).result() == {"a": 2, "é": 1}

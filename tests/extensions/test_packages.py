@@ -144,7 +144,7 @@ def test_a_bundle_for_another_machine_is_refused_here(name, wheels, tmp_path):
         ("service.py", (b"\n", b"\r\n"), "CRLF"),
         ("manifest.json", (b"test.", b"best."), "manifest.json differs"),
         ("lock.json", (b"1.0", b"2.0"), "lock.json differs"),
-        ("SHA256SUMS", (b"lock.json", b"other"), "lock.json differs"),
+        ("SHA256SUMS", (b"lock.json", b"other"), "no digest for lock.json"),
     ],
 )
 def test_a_bundle_is_refused_if_a_digest_differs(name, wheels, tmp_path, file, change, cause):

@@ -6,7 +6,6 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import psutil
 import pytest
 from generating import COUNTER, callers, refusal, rejection, states, summary, version
 from helpers import eventually, wait_for_exit
@@ -14,6 +13,7 @@ from helpers import eventually, wait_for_exit
 import pulsing_kernel as pk
 from pulsing_kernel.client.system import finish
 from pulsing_kernel.extensions import deploy, history, propose, rollback
+from pulsing_kernel.sandbox.family import children
 
 CRASH = "def crash() -> None:\n    os._exit(3)\n"
 PID = "def pid() -> int:\n    return os.getpid()\n"
@@ -277,8 +277,8 @@ def test_unmounting_during_an_activation_leaves_no_process(name, tmp_path):
             pk.extensions.unmount(name)
         assert second.exception().code == "CONFLICT"
     assert states(name) == ["stopped", "rejected"]
-    node = psutil.Process(pk.request("runtime@1", "node_info").result()["pid"])
-    eventually(lambda: not any(child.children() for child in node.children()))
+    node = pk.request("runtime@1", "node_info").result()["pid"]
+    eventually(lambda: not any(map(children, children(node))))
 
 
 def test_a_caller_in_a_hurry_does_not_interrupt_it(name):
