@@ -168,7 +168,7 @@ def test_the_loss_of_an_interpreter_is_always_told(forge, call):
     )
     os.kill(call("python", code="import os; os.getpid()").structured["value"], 9)
     eventually(
-        lambda: pk.request("forge.runtime@1", "health").result()["workers"][1]["state"] == "idle"
+        lambda: pk.request("forge.runtime@1", "health").result()["workers"][-1]["state"] == "idle"
     )
     assert "last interpreter was killed by SIGKILL" in call("python", code="1").content
 
