@@ -98,6 +98,10 @@ export function Table<T>({ label, id, selected, onSelect, note, ...props }: Prop
     ];
   };
 
+  // Preact skips nodes that it has seen, so scrolling draws only the rows that come into view.
+  const drawn = useMemo(() => new Map<T, ComponentChildren>(), [props.rows, props.columns, width]);
+  for (const row of shown) if (!drawn.has(row)) drawn.set(row, cells(row));
+
   return (
     <div
       ref={box}
@@ -141,7 +145,7 @@ export function Table<T>({ label, id, selected, onSelect, note, ...props }: Prop
                 aria-selected={onSelect && id(row) === selected}
                 onClick={() => onSelect?.(id(row) === selected ? undefined : id(row))}
               >
-                {cells(row)}
+                {drawn.get(row)}
               </tr>
             ))}
           </tbody>

@@ -82,8 +82,10 @@ export function useAsking(client: Client | null): number {
 export function ForgeView() {
   const present = useHasService(FORGE);
   const forges = useQuery(present ? FORGES : null)?.forges;
-  if (forges) return <Calls forges={forges} />;
-  return present === false ? <Empty hint="forge = pk.Forge()">No Forge is open.</Empty> : null;
+  // The key drops the calls of a Forge that has gone, whose prompt would hide all later ones.
+  if (forges?.length) return <Calls key={forges.map(({ id }) => id).join()} forges={forges} />;
+  const empty = <Empty hint="forge = pk.Forge()">No Forge is open.</Empty>;
+  return forges || present === false ? empty : null;
 }
 
 /** The calls, newest first. The node sends only those that changed since a recent look. */

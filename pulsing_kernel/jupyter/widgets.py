@@ -21,7 +21,7 @@ from pulsing_kernel.transport import attachment
 _STATIC = Path(__file__).parent / "static"
 _DESCRIPTION = "application/vnd.pulsing.view+json"
 _SILENCE_SECONDS = 90  # a view renews its line well within this
-_SHARE_OF_A_CORE = 0.015
+_SHARE_OF_A_CORE = 0.012  # of one thread: with the sending, the kernel stays under 2%
 
 
 @cache

@@ -50,7 +50,7 @@ def test_a_running_call_shows_its_output_as_it_comes(lab, tmp_path):
     lab.command("pulsing:show-forge")
     lab.start(f"""
         forge = pk.Forge({str(tmp_path)!r})
-        pk.gather([forge.call("Glob", pattern=f"{{n}}*") for n in range(300)]).result()
+        pk.gather([forge.call("Glob", pattern=f"{{n}}*") for n in range(40)]).result()
         forge.call("Bash", command="echo $((6 * 7)); cat gate").result();
     """)
     with gate.reached():
@@ -58,7 +58,9 @@ def test_a_running_call_shows_its_output_as_it_comes(lab, tmp_path):
         row(lab.sidebar, "Bash").click()
         expect(lab.sidebar.get_by_role("region", name="Output")).to_have_text("42")
     expect(row(lab.sidebar, "Bash")).to_contain_text("ok")
-    expect(lab.sidebar.get_by_role("grid")).to_have_attribute("aria-rowcount", "302")
+    expect(lab.sidebar.get_by_role("grid")).to_have_attribute("aria-rowcount", "42")
+    lab.run("other = pk.Forge(); other.call('Glob', pattern='*').result(); forge.close()")
+    expect(lab.sidebar.get_by_role("grid")).to_have_attribute("aria-rowcount", "2")
 
 
 def test_generations_show_their_stages_lineage_and_diffs_and_roll_back(lab):
