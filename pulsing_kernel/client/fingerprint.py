@@ -14,6 +14,7 @@ from pulsing_kernel.client.handle import Handle, route_of
 from pulsing_kernel.shm.region import SHARED
 from pulsing_kernel.transport import captures
 from pulsing_kernel.transport.pickling import Pickler, arrays
+from pulsing_kernel.transport.sources import is_library, is_library_file
 
 _ATOMS = frozenset({int, float, bool, complex, str, bytes, type(None), type(...)})
 _NOT_CODE = {"__doc__", "__firstlineno__", "__static_attributes__", "__slotnames__", "_abc_impl"}
@@ -52,7 +53,7 @@ class _Digester:
         if kind is FunctionType:
             return self._function(value)
         if isinstance(value, type):
-            if value is self._owner or captures.is_library(value.__module__):
+            if value is self._owner or is_library(value.__module__):
                 return value.__module__, value.__qualname__
             members = {
                 name: member for name, member in vars(value).items() if name not in _NOT_CODE
@@ -68,7 +69,7 @@ class _Digester:
 
     def _function(self, function: FunctionType) -> Any:
         variables = captures.variables(function)
-        if captures.is_library(function.__globals__.get("__name__")):
+        if is_library(function.__globals__.get("__name__")):
             enclosed = [variables.get(name) for name in function.__code__.co_freevars]
             return function.__module__, function.__qualname__, enclosed
         if self._code_only:
@@ -82,14 +83,14 @@ class _Digester:
 
     def _module(self, module: ModuleType) -> Any:
         name = module.__name__
-        if self._code_only or name == "__main__" or captures.is_library(name):
+        if self._code_only or name == "__main__" or is_library(name):
             return [name]
         homes = {
             getattr(v, "__name__" if type(v) is ModuleType else "__module__", "")
             for v in vars(module).values()
         }
         used = sorted(home for home in homes if isinstance(home, str) and home in sys.modules)
-        return name, _source(name), *(sys.modules[h] for h in used if not captures.is_library(h))
+        return name, _source(name), *(sys.modules[h] for h in used if not is_library(h))
 
     def _data(self, value: Any) -> Any:
         if type(value) is dict:
@@ -129,7 +130,7 @@ def _content(memory: Any) -> object:
 def _source(module: str) -> bytes | None:
     """The text of one of the user's own modules, imported yet or not."""
     spec = getattr(sys.modules.get(module), "__spec__", None) or PathFinder.find_spec(module)
-    if not (spec and spec.has_location and spec.origin) or captures.is_library_file(spec.origin):
+    if not (spec and spec.has_location and spec.origin) or is_library_file(spec.origin):
         return None
     with open(spec.origin, "rb") as file:
         return file.read()
@@ -167,7 +168,7 @@ def of_constructor(cls: type) -> dict[str, str]:
             parts[f"{base.__name__}.{name}"] = member
             for function in functions:
                 todo += captures.names_in(function.__code__)
-                if not captures.is_library(function.__globals__.get("__name__")):
+                if not is_library(function.__globals__.get("__name__")):
                     parts |= {
                         f"the variable {k}": v for k, v in captures.variables(function).items()
                     }

@@ -12,7 +12,7 @@ from typing import Any
 from pulsing_kernel.runtime.actor import Actor
 from pulsing_kernel.runtime.job import Job
 from pulsing_kernel.transport import pickling
-from pulsing_kernel.transport.captures import is_library
+from pulsing_kernel.transport.sources import is_library
 
 _loaded_at = time.time()  # modules were read from disk at this time or later
 

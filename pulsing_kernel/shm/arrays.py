@@ -29,7 +29,8 @@ Defer = Callable[[Span | Array], object]
 
 def span_of(array: Array) -> tuple[Span, int] | None:
     """The shared bytes that a view reaches, and the offset of its first element in them."""
-    if array.base is None:
+    base: object = array.base
+    if base is None or type(base) is bytearray or (type(base) is np.ndarray and base.base is None):
         return None
     first = array.__array_interface__["data"][0]
     return _span(first, array.shape, array.strides, array.itemsize)
@@ -75,6 +76,14 @@ def reduce_array(array: Array, defer: Defer) -> Reduced | None:
     return rebuild_array, (defer(array), array.shape, kind, "C")
 
 
+def reduce_small(array: Array) -> Reduced | None:
+    """An ordinary array of a plain dtype, in a form that loads without running Python code."""
+    dtype = array.dtype
+    if dtype.isbuiltin != 1 or dtype.kind not in "biufc" or array.flags.fnc or span_of(array):
+        return None
+    return np.ndarray, (array.shape, dtype.char, bytearray(array.data))
+
+
 def rebuild_array(buffer: Any, shape: tuple[int, ...], dtype: Any, order: Any) -> Array:
     return np.ndarray(shape, dtype, buffer, order=order)
 
@@ -110,9 +119,7 @@ def from_buffer(buffer: Any) -> Span | Array:
 
 def is_shared_arrow_column(value: Any) -> bool:
     """pandas copies the chunks of such a column, a string column say, when it pickles one."""
-    if not hasattr(type(value), "__arrow_array__") or "_pa_array" not in getattr(
-        value, "__dict__", ()
-    ):
+    if "_pa_array" not in getattr(value, "__dict__", ()):
         return False
     buffers = [buffer for chunk in value._pa_array.chunks for buffer in chunk.buffers() if buffer]
     return any(regions.containing(buffer.address) for buffer in buffers)

@@ -17,6 +17,7 @@ T = TypeVar("T")
 PATIENCE = 0.02  # how long a waiter reads the socket itself before it leaves that to the reactor
 SLICE = 0.05  # a wait that lasts this long is checked for deadlock
 _LOOP_TURN = 0.001  # an event loop gets a turn this often, however fast the answers come
+_EMPTY_TURN = 100e-6  # a turn with nothing to do is over sooner
 
 
 class Blocker(Protocol):
@@ -50,7 +51,7 @@ class Call(Generic[T]):
     _open: Callable[[Any], Any] | None = None  # turns `_value` into the result, on first use
     _cancelled = False
     _watchers: list[Callable[[], object]] | None = None
-    _last_turn = 0.0
+    _next_turn = 0.0
 
     def result(self, timeout: float | None = None) -> T:
         """Block for the result, or raise the call's exception.
@@ -108,14 +109,15 @@ class Call(Generic[T]):
     def __await__(self) -> Generator[Any, None, T]:
         import asyncio
 
-        if not self.finished:
-            self.attend(0)
         try:
+            if (began := time.monotonic()) > Call._next_turn:
+                yield
+                now = time.monotonic()  # if other tasks ran, the next call lets them in again
+                Call._next_turn = now + _LOOP_TURN * (now - began < _EMPTY_TURN)
+            if not self.finished:
+                self.attend(0)
             if not self.finished:
                 yield from self._suspend(asyncio.get_running_loop())
-            elif (now := time.monotonic()) - Call._last_turn > _LOOP_TURN:
-                Call._last_turn = now
-                yield
         except (asyncio.CancelledError, KeyboardInterrupt):
             self.cancel()
             raise

@@ -1,7 +1,5 @@
 """What a class or function takes along when it is pickled, and which part cannot be."""
 
-import os
-import sys
 from collections.abc import Iterator, Mapping
 from functools import cached_property, partial
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -11,8 +9,7 @@ from cloudpickle.cloudpickle import _extract_code_globals
 
 from pulsing_kernel.protocol.errors import Unsendable
 from pulsing_kernel.transport.pickling import Pickler
-
-_LIBRARY_FOLDERS = os.__file__.removesuffix("os.py"), __file__.removesuffix("transport/captures.py")
+from pulsing_kernel.transport.sources import is_library
 
 
 def variables(function: FunctionType) -> dict[str, Any]:
@@ -61,18 +58,6 @@ def functions_of(member: object) -> list[FunctionType]:
     else:
         found = [member]  # type: ignore[list-item]
     return [function for function in found if isinstance(function, FunctionType)]
-
-
-def is_library(module_name: str | None) -> bool:
-    """Whether a module is installed software, as opposed to code that the user is editing."""
-    if not module_name or module_name == "__main__" or module_name not in sys.modules:
-        return False
-    file = getattr(sys.modules[module_name], "__dict__", {}).get("__file__")
-    return not isinstance(file, str) or is_library_file(file)
-
-
-def is_library_file(file: str) -> bool:
-    return file.startswith(_LIBRARY_FOLDERS) or "-packages/" in file
 
 
 def parts(value: Any) -> Iterator[tuple[str, Any]]:

@@ -5,9 +5,11 @@ array: the bytes themselves, or an offset into one of the regions that are attac
 """
 
 import errno
+import gc
 import marshal
 import os
 import pickle
+import sys
 import time
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -17,10 +19,11 @@ from pulsing_kernel.shm.counters import COPIED_BYTES, FALLBACKS, ZERO_COPY_BYTES
 from pulsing_kernel.shm.region import FROZEN, POOLED, Region
 from pulsing_kernel.transport import reactor
 from pulsing_kernel.transport.channel import close_all
-from pulsing_kernel.transport.pickling import Pickler, arrays
+from pulsing_kernel.transport.pickling import Chunks, Pickler, arrays
 
 PLAIN = frozenset({int, float, bool, type(None), complex})
 INLINE_BYTES = 48 << 10  # what a frame carries itself
+_SMALL_BYTES = 16 << 10
 _OWN_BUFFER_BYTES = 256 << 10  # a larger array is lent in a buffer of its own, not copied out
 _MOST_OWN_BUFFERS = 32
 _LINGER_SECONDS = 1.0
@@ -42,15 +45,30 @@ def is_plain(values: Iterable[Any]) -> bool:
 
 def pack(value: object, *, frozen: bool = False) -> Packed:
     """Take a value apart. A frozen parcel can be opened many times; any other, once."""
-    pickler = Pickler()
-    data = pickler.dumps(value)
-    if not pickler.deferred and len(data) <= INLINE_BYTES:
-        return data, (), len(data)
+    pickler = _Packer()
+    data = pickler.dump_chunks(value)
+    size = data.nbytes
+    if not pickler.deferred and size <= INLINE_BYTES:
+        return data.tobytes(), (), size
     layout = _Layout(frozen)
-    places = [layout.place(memory) for memory in (memoryview(data), *pickler.deferred)]
+    places = [layout.place(memory) for memory in (data, *pickler.deferred)]
     layout.fill(places)
-    counters.own.process[COPIED_BYTES] += layout.copied - len(data)
+    counters.own.process[COPIED_BYTES] += layout.copied - size
     return marshal.dumps(places), list(layout.regions), layout.copied
+
+
+class _Packer(Pickler):
+    """Keeps small arrays in the pickle, which costs less than a place for each."""
+
+    def reduce_array(self, obj: Any, defer: Any) -> Any:  # type: ignore[override]
+        is_small = (
+            type(obj) is getattr(sys.modules.get("numpy"), "ndarray", None)
+            and obj.nbytes <= _SMALL_BYTES
+        )
+        if is_small and (reduced := arrays().reduce_small(obj)):
+            counters.own.process[COPIED_BYTES] += obj.nbytes
+            return reduced
+        return super().reduce_array(obj, defer)
 
 
 class _Layout:
@@ -85,7 +103,7 @@ class _Layout:
                 places[i] = place
 
     def _lends(self, memory: Any) -> bool:
-        return type(memory) is not memoryview and memory.nbytes >= _OWN_BUFFER_BYTES
+        return type(memory) is not Chunks and memory.nbytes >= _OWN_BUFFER_BYTES
 
     def _index(self, region: Region) -> int:
         return self.regions.setdefault(region, len(self.regions))
@@ -108,8 +126,14 @@ class _Layout:
         offset = pool.START
         for memory in memories:
             size = memory.nbytes
-            if type(memory) is memoryview:
-                region.write(offset, memory)
+            if type(memory) is Chunks:
+                start = offset
+                for chunk in memory:
+                    if fresh:
+                        region.write(start, memoryview(chunk))
+                    else:
+                        region.view(start, len(chunk))[:] = chunk
+                    start += len(chunk)
             elif self.frozen or (fresh and memory.flags.c_contiguous):
                 region.write(offset, arrays().raw_bytes(memory))
             else:
@@ -168,7 +192,13 @@ def unpack(body: bytes, attached: Attached = ()) -> Any:
         source = attached[index]
         view = source.view(offset, size) if isinstance(source, Region) else source[offset:][:size]
         buffers.append(bytearray(view) if copy and buffers else view)
-    return pickle.loads(buffers[0], buffers=buffers[1:])
+    if len(buffers[0]) <= INLINE_BYTES or not gc.isenabled():
+        return pickle.loads(buffers[0], buffers=buffers[1:])
+    try:
+        gc.disable()  # it would go through the new objects again and again, and find no garbage
+        return pickle.loads(buffers[0], buffers=buffers[1:])
+    finally:
+        gc.enable()
 
 
 def weight(body: bytes, attached: Attached) -> int:

@@ -13,10 +13,12 @@ from typing import Any
 import cloudpickle
 from cloudpickle.cloudpickle import _class_setstate
 
-from pulsing_kernel.transport.sources import cell_source, remember_source
+from pulsing_kernel.transport.sources import cell_source, is_library, remember_source
 
 _PLACEHOLDER = bytearray(1)
 _arrays: ModuleType | None = None
+# Installed classes and functions, which cloudpickle is slow to recognise. Nobody redefines them.
+_by_name: dict[int, object] = {}
 
 # Classes that arriving copies must not overwrite, as cloudpickle would: those defined here, whose
 # methods use the live globals, and an actor's own, which only an upgrade may change.
@@ -30,6 +32,13 @@ class Chunks(list[bytes]):
 
     write = list.append
 
+    @property
+    def nbytes(self) -> int:
+        return sum(map(len, self))
+
+    def tobytes(self) -> bytes:
+        return b"".join(self)
+
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Leaves the memory of arrays out of the pickle, and lists it in `deferred`.
@@ -40,6 +49,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def __init__(self) -> None:
         self._chunks = Chunks()
+        self._ordinary: set[type] = set()  # types whose instances pickle can be left to
         self.deferred: list[Any] = []
         self._placed: dict[int, Any] = {}
         deferred, placed = self.deferred, self._placed  # a closure over `self` would be a cycle
@@ -53,8 +63,11 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         super().__init__(self._chunks, 5, on_buffer)
 
     def dumps(self, value: object) -> bytes:
+        return self.dump_chunks(value).tobytes()
+
+    def dump_chunks(self, value: object) -> Chunks:
         pickle.Pickler.dump(self, value)
-        return b"".join(self._chunks)
+        return self._chunks
 
     def defer(self, memory: object) -> pickle.PickleBuffer:
         placeholder = pickle.PickleBuffer(_PLACEHOLDER)
@@ -62,17 +75,22 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return placeholder
 
     def reducer_override(self, obj: Any) -> Any:
-        if type(obj) is FunctionType:
-            is_own = obj.__globals__ is globals() or (_arrays and obj.__globals__ is vars(_arrays))
-            return NotImplemented if is_own else super().reducer_override(obj)
-        if type(obj) is CodeType:  # cloudpickle would drop its file name, which tracebacks need
+        kind = type(obj)
+        if kind in self._ordinary or _by_name.get(id(obj)) is obj:
+            return NotImplemented
+        if kind is FunctionType or isinstance(obj, type):
+            reduce = super().reducer_override if kind is FunctionType else self._reduce_class
+            if (reduced := reduce(obj)) is NotImplemented and is_library(obj.__module__):
+                _by_name[id(obj)] = obj
+            return reduced
+        if kind is CodeType:  # cloudpickle would drop its file name, which tracebacks need
             return _load_code, (marshal.dumps(obj), cell_source(obj.co_filename))
-        if isinstance(obj, type):
-            return self._reduce_class(obj)
         if obj is getattr(sys.modules.get("dataclasses"), "MISSING", None):
             return "MISSING"  # a copy would count as a field's default
-        if "pyarrow" in sys.modules and arrays().is_shared_arrow_column(obj):
-            return copyreg.__newobj__, (type(obj),), vars(obj).copy()  # type: ignore[attr-defined]
+        if hasattr(kind, "__array__"):
+            if hasattr(kind, "__arrow_array__") and arrays().is_shared_arrow_column(obj):
+                return copyreg.__newobj__, (kind,), vars(obj).copy()  # type: ignore[attr-defined]
+            return self.reduce_array(obj, self.defer)
         if isinstance(obj, BaseException):
             from tblib.pickling_support import pickle_exception
 
@@ -81,7 +99,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             from pulsing_kernel.transport import tracebacks
 
             return tracebacks.reduce(obj)
-        return self.reduce_array(obj, self.defer)
+        self._ordinary.add(kind)
+        return NotImplemented
 
     @staticmethod
     def reduce_array(obj: Any, defer: Callable[[Any], object]) -> Any:

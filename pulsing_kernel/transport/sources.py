@@ -1,7 +1,10 @@
-"""The text of cells, which is in no file, and so must travel with code and tracebacks."""
+"""Where code comes from: an installed library, the user's files, or a cell, which is in no file."""
 
 import linecache
 import os
+import sys
+
+_LIBRARY_FOLDERS = os.__file__.removesuffix("os.py"), __file__.removesuffix("transport/sources.py")
 
 
 def cell_source(filename: str) -> list[str] | None:
@@ -15,3 +18,15 @@ def cell_source(filename: str) -> list[str] | None:
 def remember_source(filename: str, lines: list[str]) -> None:
     if filename not in linecache.cache or not os.path.exists(filename):
         linecache.cache[filename] = sum(map(len, lines)), None, lines, filename
+
+
+def is_library(module_name: str | None) -> bool:
+    """Whether a module is installed software, as opposed to code that the user is editing."""
+    if not module_name or module_name == "__main__" or module_name not in sys.modules:
+        return False
+    file = getattr(sys.modules[module_name], "__dict__", {}).get("__file__")
+    return not isinstance(file, str) or is_library_file(file)
+
+
+def is_library_file(file: str) -> bool:
+    return file.startswith(_LIBRARY_FOLDERS) or "-packages/" in file
