@@ -1,10 +1,14 @@
 import gc
+import signal
 import warnings
 
 import pytest
 from helpers import RAY_SETTINGS, Kernel
 
 import pulsing_kernel as pk
+
+# A shell starts background jobs with SIGINT ignored, which the tests' processes would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -4,11 +4,15 @@ import ast
 import os
 import re
 import select
+import signal
 import subprocess
 import sys
+import tempfile
 import textwrap
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
+from queue import Empty
 
 import psutil
 from jupyter_client import KernelManager
@@ -105,13 +109,15 @@ class Kernel:
         self.client = self.manager.client()
         self.client.start_channels()
         self.cells = {}
+        self._stacks = tempfile.NamedTemporaryFile("r")  # noqa: SIM115
         self._prepare()
 
     def _prepare(self):
         self.client.wait_for_ready(PATIENCE)
         if self.manager.kernel_name != "pulsing":
             self.run("%load_ext pulsing_kernel")
-        self.run("import pulsing_kernel as pk")
+        dump = f"register({signal.SIGUSR1:d}, open({self._stacks.name!r}, 'w'))"
+        self.run(f"import pulsing_kernel as pk; __import__('faulthandler').{dump}")
 
     @property
     def pid(self):
@@ -130,7 +136,7 @@ class Kernel:
     def finish(self, ident, until=None):
         """Collect output until the cell is over, or until `until(cell)` is true."""
         while not (until and until(self.cells[ident])):
-            message = self.client.get_iopub_msg(timeout=PATIENCE * 2)
+            message = self._next_message()
             parent = message["parent_header"].get("msg_id")
             kind, content = message["msg_type"], message["content"]
             cell = self.cells.setdefault(parent, Cell())
@@ -147,6 +153,14 @@ class Kernel:
             elif content.get("execution_state") == "idle" and parent == ident and not until:
                 break
         return self.cells[ident]
+
+    def _next_message(self):
+        with suppress(Empty):
+            return self.client.get_iopub_msg(timeout=PATIENCE)
+        os.kill(self.pid, signal.SIGUSR1)
+        with suppress(Empty):
+            return self.client.get_iopub_msg(timeout=PATIENCE)
+        raise AssertionError(f"the kernel hangs:\n{self._stacks.read()}")
 
     def attempt(self, code):
         return self.finish(self.start(code))
@@ -172,6 +186,7 @@ class Kernel:
         self._prepare()
 
     def close(self):
+        self._stacks.close()
         self.client.stop_channels()
         if self.manager.has_kernel:
             self.manager.shutdown_kernel()
