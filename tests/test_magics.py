@@ -69,6 +69,11 @@ def test_a_table_is_data_too(kernel):
     assert kernel.value("reply['actor_type']") == "Model"
 
 
+def test_a_word_can_come_from_a_variable(kernel):
+    kernel.run('name = "two $words"; await Model.spawn(name=name)')
+    assert kernel.run("%pulsing stop $name").stdout == "Stopped two $words.\n"
+
+
 def test_a_name_is_never_markup(kernel):
     kernel.run('await Model.spawn(name="<img src=x>[bold]$x$")')
     shown = kernel.run("%pulsing actors").result

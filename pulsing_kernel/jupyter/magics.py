@@ -52,7 +52,7 @@ def run(shell: Any, line: str, cell: str | None) -> Any:
         raise UsageError(
             f"{magic} has no subcommand {name!r}.{nearest(name, [n for n in table if n])}"
         )
-    words = _words(command, rest)
+    words = [_expanded(shell, word) for word in _words(command, rest)]
     __tracebackhide__ = True
     try:
         return command.function(shell, *([] if cell is None else [cell]), *words)
@@ -73,6 +73,12 @@ def _words(command: Command, text: str) -> list[str]:
     if not required <= len(words) <= len(command.parameters):
         raise UsageError(f"Usage: {command.usage}")
     return words
+
+
+def _expanded(shell: Any, word: str) -> str:
+    """A whole word `$name` stands for that variable. Its value stays one word, and is never run."""
+    is_variable = word.startswith("$") and word[1:] in shell.user_ns
+    return str(shell.user_ns[word[1:]]) if is_variable else word
 
 
 def _complete(shell: Any, event: Any) -> list[str]:
