@@ -159,8 +159,10 @@ class Kernel:
             return self.client.get_iopub_msg(timeout=PATIENCE)
         os.kill(self.pid, signal.SIGUSR1)
         with suppress(Empty):
-            return self.client.get_iopub_msg(timeout=PATIENCE)
-        raise AssertionError(f"the kernel hangs:\n{self._stacks.read()}")
+            return self.client.get_iopub_msg(timeout=PATIENCE / 3)
+        code, cell = self.manager.provisioner.process.poll(), [*self.cells.values()][-1]
+        state = "hangs" if code is None else f"has ended with code {code}"
+        raise AssertionError(f"the kernel {state}:\n{cell.stderr}\n{self._stacks.read()}")
 
     def attempt(self, code):
         return self.finish(self.start(code))

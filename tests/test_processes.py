@@ -309,6 +309,20 @@ def test_interrupts_in_a_tight_loop_lose_no_reply(tmp_path):
     assert run_script(script, tmp_path).stdout == "alive\n"
 
 
+def test_an_interrupt_in_a_finalizer_is_not_swallowed(tmp_path):
+    script = """
+        import signal, threading, weakref
+        pk.init()
+        try:
+            weakref.finalize(set(), lambda: signal.raise_signal(signal.SIGINT))
+            for _ in range(3000):
+                threading.Event().wait(0.01)
+        except KeyboardInterrupt:
+            print("interrupted")
+    """
+    assert run_script(script, tmp_path).stdout == "interrupted\n"
+
+
 def test_shutdown_ends_actors_and_the_next_use_starts_again(fresh_node):
     old, first = Runner.spawn(), node_pid()
     pk.shutdown()

@@ -136,12 +136,12 @@ class Candidate:
                 self._over = None
                 raise
 
-    def discard(self) -> None:
+    def discard(self, wait: bool = True) -> None:
         """End its process. The archive keeps it as abandoned."""
         if self._over is None:
             self._record.step, self._record.score = False, None
             with suppress(ServiceError):  # the node has ended, which comes to the same
-                self._end("abandoned")
+                self._end("abandoned", wait=wait)
 
     def interrupt(self) -> None:
         """From any thread: end its process, so that the stage in hand gives up."""
@@ -151,8 +151,8 @@ class Candidate:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.discard()
+    def __exit__(self, kind: type | None, *_: object) -> None:
+        self.discard(wait=kind is not KeyboardInterrupt)  # a stuck node may be why the user gave up
 
     def __repr__(self) -> str:
         return f"<candidate {self.number} of {self.service}>"
@@ -209,11 +209,13 @@ class Candidate:
         if self.watcher is not None:
             self.watcher(self, stage)
 
-    def _end(self, state: str | None, reason: ServiceError | None = None) -> None:
+    def _end(
+        self, state: str | None, reason: ServiceError | None = None, wait: bool = True
+    ) -> None:
         self._over = reason or ServiceError(Code.CONFLICT, f"{self} has ended")
         self._end_trial()
         self._record.state = state or self._record.state
-        self._flush()
+        self._flush(wait)
 
     def _end_trial(self) -> None:
         if (trial := self._trial) is not None:

@@ -19,6 +19,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _marks: dict[CodeType, bool] = {}  # whether an interrupt may be raised below this function
 _get_handler = _signal.getsignal  # signal.getsignal spends a microsecond on making an enum
 _DEFAULT = signal.default_int_handler
+_WEAK_REFERENCES = "/weakref.py", "/_weakrefset.py"
 _RETRY_NS = 200_000
 _deferred_at = 0.0
 raised = 0  # interrupts so far
@@ -37,13 +38,20 @@ def exposed(function: F) -> F:
 
 
 def may_raise(frame: FrameType | None) -> bool:
+    if frame is not None and frame.f_lineno is None:  # IPython could not show the traceback
+        return False
     while frame is not None:
         if (mark := _marks.get(frame.f_code)) is not None:
             return mark
-        if frame.f_code.co_name == "__del__":  # Python would swallow it there
+        if _is_finalizer(frame.f_code):
             return False
         frame = frame.f_back
     return True
+
+
+def _is_finalizer(code: CodeType) -> bool:
+    """Python swallows an exception there."""
+    return code.co_name == "__del__" or code.co_filename.endswith(_WEAK_REFERENCES)
 
 
 def guard() -> None:
@@ -54,6 +62,7 @@ def guard() -> None:
 
 def on_sigint(signum: int, frame: FrameType | None) -> None:
     global _deferred_at, raised
+    __tracebackhide__ = True
     if may_raise(frame):
         _deferred_at, raised = 0.0, raised + 1
         raise KeyboardInterrupt

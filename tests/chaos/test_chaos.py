@@ -46,6 +46,7 @@ def held(pid):
     for fd in Path(f"/proc/{pid}/fd").iterdir():
         with suppress(FileNotFoundError):
             kinds[re.sub(r"\d+", "", os.readlink(fd))] += 1
+    del kinds["anon_inode:[eventfd]"]  # ipykernel makes one for each thread that prints
     return kinds + Counter(mapped=Path(f"/proc/{pid}/maps").read_text().count("memfd:"))
 
 
