@@ -11,7 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pulsing_kernel as pk
-from benchmarks.measure import clock, median_seconds
+from benchmarks.measure import median_seconds
+from benchmarks.tables import clock, goal, peer_table, report, row
 
 SWAPS, CALLERS, CANDIDATES = 200, 8, 100
 CORES = len(os.sched_getaffinity(0))
@@ -121,33 +122,31 @@ async def calls():
     return {kind: sorted(each[kind] for each in rounds)[1] for kind in steps}
 
 
-def row(work, ours, peer, theirs, target, scale=None):
-    shown = (f"{value * scale if scale else 1 / value:,.1f}" for value in (ours, theirs))
-    goal = f"{target}x{' (missed)' * (theirs / ours < target)}" if target else ""
-    print(f"| {work} | {next(shown)} | {peer}: {next(shown)} |", end="")
-    print(f" {theirs / ours:.1f}x | {goal} |", flush=True)
-
-
-async def main():
-    print("| Work | Pulsing | Peer | Ratio | Target |\n|---|---|---|---|---|")
+async def measure():
+    peer_table()
     seconds = await calls()
     mcp = seconds.pop("MCP")
     for kind, ours in seconds.items():
-        row(f"One call, {kind}, µs", ours, "MCP stdio", mcp, 4, 1e6)
+        report(f"One call, {kind}", ours, "MCP stdio", mcp, 4)
     importing = await median_seconds(partial(python, "import numpy"), least=9)
     for service, kind, template in (("numpy@1", "NumPy", WITH_NUMPY), ("plain@1", "plain", PLAIN)):
         ours = await median_seconds(deploying(service, template), least=9)
-        row(f"Deploy to first reply, {kind}, ms", ours, "`import numpy`", importing, 1, 1e3)
+        report(f"Deploy to first reply, {kind}", ours, '`python -c "import numpy"`', importing, 1)
         ours, theirs = seconds_per_candidate(service, template)
-        row(f"Candidates per second, {kind}", ours, "a fresh interpreter each", theirs, 3)
+        report(f"Each candidate, {kind}", ours, "A fresh interpreter", theirs, 3)
     requests, failed, lost = swap_under_load()
     outcome = f"{failed} of {requests:,} requests failed, {lost} updates lost"
-    goal = f"none{' (missed)' * bool(failed or lost)}"
-    print(f"| {SWAPS} swaps under {CALLERS} callers | {outcome} | | | {goal} |")
+    verdict = goal("none", not failed and not lost)
+    row(f"{SWAPS} swaps under {CALLERS} callers", outcome, "", "", "", verdict)
+
+
+async def main():
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["PULSING_ARCHIVE"] = folder
+        pk.shutdown()  # a kernel has started its node already
+        await measure()
+        pk.shutdown()
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["PULSING_ARCHIVE"] = folder
-        asyncio.run(main())
-        pk.shutdown()
+    asyncio.run(main())

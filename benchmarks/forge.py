@@ -1,6 +1,5 @@
 """Forge: `python -m benchmarks.forge [TREE]`. The peers need the `mcp` extra and ripgrep."""
 
-import argparse
 import asyncio
 import shutil
 import statistics
@@ -13,7 +12,7 @@ from functools import partial
 import pulsing_kernel as pk
 from benchmarks.extensions import MCP_SERVER, python
 from benchmarks.measure import median_seconds
-from benchmarks.tables import clock, goal, row, seconds, side_by_side, table
+from benchmarks.tables import clock, peer_table, report, side_by_side
 
 PATTERNS = {"few matches": r"def __length_hint__", "no literal": r"\b[A-Z]{9}_[0-9]{6}\b"}
 REST = 0.03  # a user's starts are not back to back
@@ -21,11 +20,6 @@ REST = 0.03  # a user's starts are not back to back
 
 def add(a: int, b: int) -> int:
     return a + b
-
-
-def report(work, ours, peer, theirs, target=None):
-    verdict = goal(f"{target:g}x", theirs / ours >= target) if target else ""
-    row(work, seconds(ours), peer, seconds(theirs), f"{theirs / ours:.1f}x", verdict)
 
 
 def run(*command):
@@ -111,15 +105,12 @@ def programs(tree):
             report(f"`Grep` in {files:,} files, {kind}", ours, "ripgrep", theirs, 0.5)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tree", nargs="?", default=sysconfig.get_path("purelib"), help="for Grep")
-    tree = parser.parse_args().tree
-    table("Work", "Pulsing", "Peer", "Its time", "Ratio", "Target")
-    asyncio.run(calls())
+async def main(tree=None):
+    peer_table()
+    await calls()
     starts()
-    programs(tree)
+    programs(tree or sysconfig.get_path("purelib"))
 
 
 if __name__ == "__main__":
-    main()
+    asyncio.run(main(*sys.argv[1:]))

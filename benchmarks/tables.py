@@ -56,3 +56,12 @@ def compare(figures):
         best, name = min(peers, default=(mine, "none"))
         ratio = goal(f"{best[0] / mine[0]:.1f}x", best[0] >= 2 * mine[0])
         row(label, *map(seconds, mine), name, *map(seconds, best), ratio)
+
+
+def peer_table():
+    table("Work", "Pulsing", "Peer", "Its time", "Ratio", "Target")
+
+
+def report(work, ours, peer, theirs, target=None):
+    verdict = goal(f"{target:g}x", theirs / ours >= target) if target else ""
+    row(work, seconds(ours), peer, seconds(theirs), f"{theirs / ours:.1f}x", verdict)

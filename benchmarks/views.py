@@ -12,6 +12,8 @@ from pathlib import Path
 import psutil
 from playwright.sync_api import sync_playwright
 
+from benchmarks.tables import row, table
+
 sys.path += [str(Path(__file__).parents[1] / folder) for folder in ("tests", "tests/views")]
 from browsing import WORKER, Page, Server, launch
 
@@ -127,7 +129,7 @@ PARTS = {part.__name__: part for part in (change, cpu, latency, scroll)}
 
 
 def main(names):
-    print("| Work | Measured | Target |\n|---|---|---|")
+    table("Work", "Measured", "Target")
     with (
         tempfile.TemporaryDirectory() as folder,
         closing(Server(Path(folder))) as server,
@@ -136,7 +138,7 @@ def main(names):
         page = Page(launch(playwright), server)
         for name in names:
             for line in PARTS[name](page):
-                print(f"| {' | '.join(line)} |", flush=True)
+                row(*line)
 
 
 if __name__ == "__main__":

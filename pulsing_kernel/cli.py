@@ -177,8 +177,9 @@ def _parser() -> argparse.ArgumentParser:
 
     def add(name: str, function: Any) -> Any:
         command = commands.add_parser(name, help=function.__doc__, description=function.__doc__)
-        command.add_argument("--json", action="store_true", help="print one line of JSON")
-        command.set_defaults(run=function)
+        if function is not mcp:  # whose output is the protocol
+            command.add_argument("--json", action="store_true", help="print one line of JSON")
+        command.set_defaults(run=function, json=False)
         return command.add_argument
 
     which = "a pid, a part of the notebook's name, or an address"

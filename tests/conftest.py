@@ -1,4 +1,5 @@
 import gc
+import os
 import signal
 import warnings
 
@@ -9,6 +10,8 @@ import pulsing_kernel as pk
 
 # A shell starts background jobs with SIGINT ignored, which the tests' processes would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# nbval kills its kernels, and what they kept would wait for ten minutes.
+os.environ["PULSING_KEEP_SECONDS"] = "60"
 
 
 @pytest.fixture(autouse=True, scope="session")

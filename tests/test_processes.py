@@ -323,6 +323,13 @@ def test_an_interrupt_in_a_finalizer_is_not_swallowed(tmp_path):
     assert run_script(script, tmp_path).stdout == "interrupted\n"
 
 
+def test_a_pool_of_hundreds_can_be_restarted_and_stopped(node):
+    pool = pk.remote(dict, placement="kernel").pool(600)
+    pk.restart(pool)
+    pk.stop(pool)
+    assert "600 ended" in repr(pool)
+
+
 def test_shutdown_ends_actors_and_the_next_use_starts_again(fresh_node):
     old, first = Runner.spawn(), node_pid()
     pk.shutdown()

@@ -11,8 +11,10 @@ from pulsing_kernel.client.system import request, system
 from pulsing_kernel.client.upgrading import latest_class, send_upgrade
 from pulsing_kernel.protocol.errors import Code, ServiceError
 from pulsing_kernel.protocol.wire import ROOT_PATH
+from pulsing_kernel.transport.call import Call
 
 Target = Handle | Pool | str
+_AT_ONCE = 64
 
 
 def resolve(name: str) -> Any:
@@ -40,7 +42,7 @@ def stop(actor: Target, timeout: float = 1.0) -> None:
     with ActorDied, and `on_stop` runs. An actor that ignores the interrupt is killed.
     """
     living = [route for route in routes_of(actor) if route.obituary is None]
-    for stopping in [_ask("stop", route, timeout) for route in living]:
+    for stopping in _ask("stop", living, timeout):
         error = stopping.exception()
         if error and not (isinstance(error, ServiceError) and error.code == Code.NOT_FOUND):
             raise error
@@ -51,7 +53,7 @@ def restart(actor: Target, timeout: float = 1.0) -> None:
 
     Handles stay valid.
     """
-    gather([_ask("restart", route, timeout) for route in routes_of(actor)]).result()
+    gather(_ask("restart", routes_of(actor), timeout)).result()
 
 
 def upgrade(actor: Target, cls: Any = None) -> None:
@@ -76,6 +78,12 @@ def upgrade(actor: Target, cls: Any = None) -> None:
         actor._use(new)
 
 
-def _ask(operation: str, route: Route, timeout: float) -> Any:
-    route.connection.flush()
-    return request("actors@1", operation, {"name": route.id, "timeout_secs": timeout})
+def _ask(operation: str, routes: list[Route], timeout: float) -> list[Call[Any]]:
+    """A large pool goes a part at a time, which keeps within the operation's concurrency limit."""
+    calls: list[Call[Any]] = []
+    for route in routes:
+        if len(calls) >= _AT_ONCE:
+            calls[-_AT_ONCE].exception()
+        route.connection.flush()
+        calls.append(request("actors@1", operation, {"name": route.id, "timeout_secs": timeout}))
+    return calls

@@ -167,9 +167,12 @@ def test_the_loss_of_an_interpreter_is_always_told(forge, call):
         and "variables are lost" in crashed.content
     )
     os.kill(call("python", code="import os; os.getpid()").structured["value"], 9)
-    eventually(
-        lambda: pk.request("forge.runtime@1", "health").result()["workers"][-1]["state"] == "idle"
-    )
+
+    def has_noticed():
+        worker = pk.request("forge.runtime@1", "health").result()["workers"][-1]
+        return (worker["generation"], worker["state"]) == (2, "idle")
+
+    eventually(has_noticed)
     assert "last interpreter was killed by SIGKILL" in call("python", code="1").content
 
 
