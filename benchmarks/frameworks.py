@@ -6,8 +6,6 @@
 import asyncio
 import os
 
-from benchmarks.values import make
-
 
 class Work:
     def echo(self, value):
@@ -26,6 +24,8 @@ class Work:
         return sum(range(n))
 
     def prepare(self, what):
+        from benchmarks.values import make
+
         self.value = make(*what)
 
     def take(self, value):

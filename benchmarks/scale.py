@@ -11,12 +11,11 @@ import psutil
 from jupyter_client.manager import KernelManager
 
 import pulsing_kernel as pk
-from benchmarks.frameworks import Work
 from benchmarks.measure import total_pss
 from benchmarks.tables import clock, goal, row, seconds, table, timings
 
 
-class Holder(Work):
+class Holder:
     def __init__(self, size=0):
         self.state = np.ones(size, "u1"), list(range(size // 500))
 

@@ -33,7 +33,7 @@ class Attachment:
         self.on_end: list[Callable[[], object]] = []
         self.link = Link(sock, handlers, self._end, reactor.current().when_writable)
         # A request to an extension passes through two processes, so it is worth a longer poll.
-        self.source = reactor.Source(self.link.channel.fd, self.link.channel.read, spins=3)
+        self.source = reactor.Source(self.link.channel.fd, self.link.channel.read, spins=2)
         self.tell = self.link.tell
         self._unreported: list[tuple[int, int | None]] = []
         self._report_due = False

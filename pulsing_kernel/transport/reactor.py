@@ -18,7 +18,7 @@ from typing import Protocol
 from pulsing_kernel.transport import interrupts
 
 TICK = 0.01
-SPIN = 100e-6  # how long a waiter polls before it sleeps
+SPIN = 200e-6  # how long a waiter polls before it sleeps
 _ARMED = select.EPOLLIN | select.EPOLLONESHOT
 
 

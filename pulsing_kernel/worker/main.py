@@ -3,12 +3,12 @@
 import faulthandler
 import gc
 import os
+import pickle
 import socket
 import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from importlib import invalidate_caches
 from typing import Any
 
 from pulsing_kernel.protocol.frames import STACK_SIGNAL
@@ -16,11 +16,14 @@ from pulsing_kernel.protocol.records import Birth, Surroundings
 from pulsing_kernel.runtime import upgrade
 from pulsing_kernel.runtime.callers import Inbound, SocketCaller
 from pulsing_kernel.runtime.life import Life
-from pulsing_kernel.transport import attachment, parcel, pickling
+from pulsing_kernel.transport import attachment, parcel, pickling, reactor
 from pulsing_kernel.transport.call import Call
 from pulsing_kernel.transport.link import Request
 from pulsing_kernel.worker import linux, output, rich_output
 from pulsing_kernel.worker.engine import OwnThread
+
+
+_REHEARSAL = pickling.Pickler().dumps(type("Rehearsal", (), {"method": lambda self: None}))
 
 
 class ProcessLife(Life):
@@ -30,12 +33,19 @@ class ProcessLife(Life):
         self.actor.engine.wake()
 
 
+def prepare() -> None:
+    """Most of a start is copying the pages that it touches, so touch them before it is wanted."""
+    reactor.current()
+    linux.volunteer_for_oom_kill()
+    dict(os.environ)
+    pickle.loads(_REHEARSAL)
+
+
 def main(link_fd: int) -> None:
     node = attachment.Attachment(socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, link_fd), "")
     node.on_end.append(lambda: os._exit(1))
     life, around = await_birth(node, [])
     linux.set_name(life.actor.name)
-    linux.volunteer_for_oom_kill()
     _settle_into(around)
     faulthandler.enable(2, all_threads=False)
     faulthandler.register(STACK_SIGNAL, 2)
@@ -104,7 +114,8 @@ def _settle_into(around: Surroundings) -> None:
         os.sched_setaffinity(0, around["cpus"])
     os.umask(around["umask"])
     sys.path[:], sys.argv[:] = around["path"], around["argv"]
-    invalidate_caches()
+    for folder in [folder for folder, finder in sys.path_importer_cache.items() if finder is None]:
+        del sys.path_importer_cache[folder]  # it may exist by now
     upgrade.mark_loaded()
     if random := sys.modules.get("numpy.random"):
         random.seed()

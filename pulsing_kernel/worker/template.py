@@ -13,15 +13,19 @@ import signal
 import socket
 from contextlib import suppress
 from importlib import import_module
+from types import ModuleType
 
 from pulsing_kernel.worker import linux
 
 REQUESTS_FD = 3
-_REST_SECONDS = 0.005  # leaves the cores to a new worker, unless another is wanted
+_REST_SECONDS = 0.008  # leaves the cores to a new worker, unless another is wanted
 
 
 def main(entry: str, preload: list[str]) -> None:
-    """Serve the node. In each new worker, call `main(fd)` of the module `entry`, with its link."""
+    """Serve the node. In each new worker, call `main(fd)` of the module `entry`, with its link.
+
+    A spare calls that module's `prepare()`, if it has one, while it waits.
+    """
     linux.die_with_parent()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     worker = import_module(entry)
@@ -35,7 +39,7 @@ def main(entry: str, preload: list[str]) -> None:
         ours, spares = socket.socketpair(type=socket.SOCK_SEQPACKET)
         if (failure := _fork_orphan()) is None:
             ours.close()
-            return worker.main(_become_worker(requests, spares))  # type: ignore[no-any-return]
+            return worker.main(_become_worker(worker, requests, spares))  # type: ignore[no-any-return]
         spares.close()
         with ours, suppress(OSError, EOFError):  # the spare was killed
             if failure:
@@ -72,12 +76,13 @@ def _next_request(requests: socket.socket) -> tuple[bytes, list[int]]:
     return message, fds
 
 
-def _become_worker(requests: socket.socket, template: socket.socket) -> int:
+def _become_worker(worker: ModuleType, requests: socket.socket, template: socket.socket) -> int:
     os.setsid()
     with requests, template:
         if not template.recv(16):
             os._exit(1)
         linux.die_with_parent()
+        getattr(worker, "prepare", int)()
         message, (link, stdout, stderr) = _next_request(requests)
         requests.send(marshal.dumps(os.getpid()))
         with suppress(OSError):  # the template was killed
