@@ -11,8 +11,8 @@ import os
 import pickle
 import sys
 import time
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 from pulsing_kernel.shm import counters, pool
 from pulsing_kernel.shm.counters import COPIED_BYTES, FALLBACKS, ZERO_COPY_BYTES
@@ -20,6 +20,8 @@ from pulsing_kernel.shm.region import FROZEN, POOLED, Region
 from pulsing_kernel.transport import reactor
 from pulsing_kernel.transport.channel import close_all
 from pulsing_kernel.transport.pickling import Chunks, Pickler, arrays
+
+T = TypeVar("T")
 
 PLAIN = frozenset({int, float, bool, type(None), complex})
 INLINE_BYTES = 48 << 10  # what a frame carries itself
@@ -46,7 +48,7 @@ def is_plain(values: Iterable[Any]) -> bool:
 def pack(value: object, *, frozen: bool = False) -> Packed:
     """Take a value apart. A frozen parcel can be opened many times; any other, once."""
     pickler = _Packer()
-    data = pickler.dump_chunks(value)
+    data = _without_gc(pickler.dump_chunks, value)
     size = data.nbytes
     if not pickler.deferred and size <= INLINE_BYTES:
         return data.tobytes(), (), size
@@ -192,11 +194,16 @@ def unpack(body: bytes, attached: Attached = ()) -> Any:
         source = attached[index]
         view = source.view(offset, size) if isinstance(source, Region) else source[offset:][:size]
         buffers.append(bytearray(view) if copy and buffers else view)
-    if len(buffers[0]) <= INLINE_BYTES or not gc.isenabled():
-        return pickle.loads(buffers[0], buffers=buffers[1:])
+    return _without_gc(pickle.loads, buffers[0], buffers=buffers[1:])
+
+
+def _without_gc(function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+    """It would go through pickle's new objects again and again, and find no garbage."""
+    if not gc.isenabled():
+        return function(*args, **kwargs)
     try:
-        gc.disable()  # it would go through the new objects again and again, and find no garbage
-        return pickle.loads(buffers[0], buffers=buffers[1:])
+        gc.disable()
+        return function(*args, **kwargs)
     finally:
         gc.enable()
 

@@ -22,7 +22,6 @@ from pulsing_kernel.transport.link import Request
 from pulsing_kernel.worker import linux, output, rich_output
 from pulsing_kernel.worker.engine import OwnThread
 
-
 _REHEARSAL = pickling.Pickler().dumps(type("Rehearsal", (), {"method": lambda self: None}))
 
 
