@@ -17,6 +17,8 @@ from queue import Empty
 import psutil
 from jupyter_client import KernelManager
 
+from pulsing_kernel.transport.linux import open_pidfd
+
 PATIENCE = 30
 RAY_SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -38,7 +40,7 @@ def eventually(condition, timeout=PATIENCE):
 def wait_for_exit(*pids):
     for pid in pids:
         try:
-            pidfd = os.pidfd_open(pid)
+            pidfd = open_pidfd(pid)
         except ProcessLookupError:
             continue
         ended = select.select([pidfd], [], [], PATIENCE)[0]

@@ -330,6 +330,22 @@ def test_a_pool_of_hundreds_can_be_restarted_and_stopped(node):
     assert "600 ended" in repr(pool)
 
 
+def test_it_works_on_a_python_that_was_built_for_an_old_c_library_as_condas_is(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        """import fcntl, os
+for module in fcntl, os:
+    for name in dir(module):
+        if "SEAL" in name or name.startswith(("MFD_", "memfd_", "pidfd_")):
+            delattr(module, name)"""
+    )
+    script = """
+        import numpy as np
+        doubled = pk.Forge().call("python", code="2 * x", variables={"x": np.ones(10_000)}).result()
+        print(pk.remote(list).spawn(pk.shm.share(doubled.structured["value"])).pop().result())
+    """
+    assert run_script(script, tmp_path, PYTHONPATH=str(tmp_path)).stdout == "2.0\n"
+
+
 def test_shutdown_ends_actors_and_the_next_use_starts_again(fresh_node):
     old, first = Runner.spawn(), node_pid()
     pk.shutdown()

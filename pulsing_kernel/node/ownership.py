@@ -11,6 +11,7 @@ from pulsing_kernel.node.output import Relay
 from pulsing_kernel.node.peers import Peer
 from pulsing_kernel.node.registry import Record
 from pulsing_kernel.node.supervisor import Supervisor
+from pulsing_kernel.transport.linux import open_pidfd
 
 _FIRST_OWNER_SECONDS = 30
 
@@ -60,8 +61,8 @@ class Ownership:
         """A child of the owner may hold its socket open, so watch the process too."""
         loop = asyncio.get_running_loop()
         try:
-            pidfd = os.pidfd_open(peer.pid)
-        except (OSError, AttributeError):  # not every kernel or Python build has it
+            pidfd = open_pidfd(peer.pid)
+        except OSError:  # Linux before 5.3
             return
 
         def on_exit() -> None:

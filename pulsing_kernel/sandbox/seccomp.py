@@ -50,6 +50,7 @@ _PR_SET_DUMPABLE = 4
 _F_SETOWN, _F_SETOWN_EX = 8, 15
 _SET_MODE_FILTER, _NEW_LISTENER = 1, 8
 
+_MFD_HUGETLB = 4
 _libc = ctypes.CDLL(None, use_errno=True)
 Rule = tuple[Any, ...]  # an action, a call's name, then conditions on its arguments
 
@@ -134,7 +135,7 @@ def _exceptions(abi: int, network: bool, gpu: bool) -> Iterator[Rule]:
     # Processes. None may leave the warden's tree, or hide its memory from it.
     yield from ((deny, "clone", bits(0, flag)) for flag in (*_NEW_NAMESPACES, _CLONE_PARENT))
     yield sc.ERRNO(0), "prctl", bits(0, _INT, _PR_SET_DUMPABLE)
-    yield deny, "memfd_create", bits(1, os.MFD_HUGETLB)
+    yield deny, "memfd_create", bits(1, _MFD_HUGETLB)
     yield from ((sc.NOTIFY, name, sc.Arg(0, sc.NE, 0)) for name in TUNING)
     yield deny, "setpriority", sc.Arg(0, sc.NE, os.PRIO_PROCESS)
     yield deny, "setpriority", sc.Arg(1, sc.NE, 0)
@@ -153,10 +154,11 @@ def _compile(default: int, rules: Iterator[Rule]) -> bytes:
     for action, name, *conditions in rules:
         if number(name) >= 0:
             compiler.add_rule(action, number(name), *conditions)
-    with open(os.memfd_create("filter"), "w+b") as file:
-        compiler.export_bpf(file)
-        file.seek(0)
-        return file.read()
+    reading, writing = os.pipe()  # the largest filter is 32 KiB, which a pipe holds
+    with open(reading, "rb") as program:
+        with open(writing, "wb") as file:
+            compiler.export_bpf(file)
+        return program.read()
 
 
 def _load(code: bytes, flags: int) -> int:

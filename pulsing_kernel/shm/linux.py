@@ -1,6 +1,10 @@
-"""The Linux calls behind shared memory."""
+"""The Linux calls behind shared memory.
+
+Conda's Python is built for an older C library, and lacks `os.memfd_create` and the names of seals.
+"""
 
 import ctypes
+import fcntl
 import mmap
 import os
 import resource
@@ -15,15 +19,31 @@ _MAP_FAILED = ctypes.c_void_p(-1).value
 _MAP_FIXED = 0x10
 _MAP_NORESERVE = 0x4000
 _MADV_POPULATE_READ = 22
+_MFD_CLOEXEC, _MFD_ALLOW_SEALING = 1, 2
+_F_ADD_SEALS, _F_GET_SEALS = 1033, 1034
+_SEAL_SHRINK, _SEAL_GROW, _SEAL_WRITE = 2, 4, 8
 
 unmap = _libc.munmap
 
 
-def create(kind: str, size: int) -> int:
+def create(kind: str, size: int, *, sealable: bool = False) -> int:
     """A new memfd of `size` bytes, none of them allocated yet. Its name records `kind`."""
-    fd = os.memfd_create(f"pulsing-{kind}")
+    flags = _MFD_CLOEXEC | _MFD_ALLOW_SEALING * sealable
+    fd: int = _libc.memfd_create(f"pulsing-{kind}".encode(), flags)
+    if fd < 0:
+        raise OSError(code := ctypes.get_errno(), os.strerror(code))
     os.ftruncate(fd, size)
     return fd
+
+
+def seal(fd: int) -> None:
+    """Fix its size and content for good."""
+    fcntl.fcntl(fd, _F_ADD_SEALS, _SEAL_SHRINK | _SEAL_GROW | _SEAL_WRITE)
+
+
+def is_sealed(fd: int) -> bool:
+    """Whether nobody can change or shrink it. Raises OSError for anything but shared memory."""
+    return not (_SEAL_SHRINK | _SEAL_WRITE) & ~fcntl.fcntl(fd, _F_GET_SEALS)
 
 
 def kind_of(fd: int) -> str:

@@ -1,4 +1,4 @@
-"""The Linux calls behind deferred interrupts."""
+"""The Linux calls behind deferred interrupts, and behind watching another process."""
 
 import ctypes
 import os
@@ -6,9 +6,10 @@ import signal
 import struct
 from functools import cache
 
-_libc = ctypes.CDLL(None)
+_libc = ctypes.CDLL(None, use_errno=True)
 _CLOCK_MONOTONIC = 1
 _SIGEV_SIGNAL = 0
+_SYS_PIDFD_OPEN = 434
 
 
 @cache
@@ -26,3 +27,11 @@ def interrupt_in(nanoseconds: int) -> None:
     A thread could send it only when it got the GIL, which a busy caller gives up only in frame I/O.
     """
     _libc.timer_settime(_timer(os.getpid()), 0, struct.pack("4l", 0, 0, 0, nanoseconds), None)
+
+
+def open_pidfd(pid: int) -> int:
+    """A descriptor that is readable once the process has ended. Conda's `os` has no such call."""
+    fd: int = _libc.syscall(_SYS_PIDFD_OPEN, pid, 0)
+    if fd < 0:
+        raise OSError(code := ctypes.get_errno(), os.strerror(code))
+    return fd

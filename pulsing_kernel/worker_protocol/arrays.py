@@ -1,6 +1,5 @@
 """Arrays as descriptors, between processes that do not trust each other."""
 
-import fcntl
 import math
 import os
 from collections.abc import Sequence
@@ -8,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from pulsing_kernel.shm import arrays
+from pulsing_kernel.shm import arrays, linux
 from pulsing_kernel.shm.region import FROZEN, Region
 from pulsing_kernel.transport.link import Descriptor
 from pulsing_kernel.worker_protocol.frames import MAX_FDS
 from pulsing_kernel.worker_protocol.messages import Array
 
 _INLINE_BYTES = 1024
-_FIXED = fcntl.F_SEAL_WRITE | fcntl.F_SEAL_SHRINK
 # Without this mode, a descriptor could be opened again for writing through /proc/self/fd.
 _READ_ONLY = 0o400
 
@@ -52,13 +50,13 @@ def _is_whole(array: Any, span: arrays.Span) -> bool:
 
 
 def _copy(copies: list[tuple[Array, memoryview]], index: int) -> Descriptor:
-    sealed = Descriptor(os.memfd_create("pulsing-sealed", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING))
+    sealed = Descriptor(linux.create("sealed", 0, sealable=True))
     with open(sealed.fileno(), "wb", closefd=False) as file:
         for entry, data in copies:
             file.write(bytes(-file.tell() % 64))
             entry.fd, entry.offset = index, file.tell()
             file.write(data)
-    fcntl.fcntl(sealed, fcntl.F_ADD_SEALS, _FIXED | fcntl.F_SEAL_GROW)
+    linux.seal(sealed.fileno())
     return sealed
 
 
@@ -80,11 +78,10 @@ def rebuild(table: dict[str, Array], fds: Sequence[Descriptor], trusted: bool) -
 
 def _memory(fd: int, trusted: bool) -> memoryview:
     """Mapped copy-on-write, or copied if the sender could still change or shrink it."""
-    seals = fcntl.fcntl(fd, fcntl.F_GET_SEALS)  # raises for anything but shared memory
-    status = os.fstat(fd)
+    sealed, status = linux.is_sealed(fd), os.fstat(fd)
     if not trusted and status.st_size > status.st_blocks * 512:
         raise ValueError("its memory has holes, which the receiver would have to fill")
-    if not status.st_size or not (trusted or seals & _FIXED == _FIXED):
+    if not status.st_size or not (trusted or sealed):
         copy = bytearray(status.st_size)
         view = memoryview(copy)
         while view and (count := os.preadv(fd, [view], len(copy) - len(view))):

@@ -207,12 +207,20 @@ def test_it_reaches_no_unix_socket_and_so_not_the_node(make_forge, root, network
             value(unconfined, code, a=address)
 
 
+BY_PIDFD = """
+libc = ctypes.CDLL(None, use_errno=True)
+fd = libc.syscall(434, pid, 0)  # pidfd_open, then pidfd_send_signal
+if fd < 0 or libc.syscall(424, fd, int(signal.SIGCONT), None, 0):
+    raise OSError(ctypes.get_errno(), "refused")
+pass"""
+
+
 def test_it_cannot_signal_trace_read_or_tune_another_process(make_forge, bystander, any_kernel):
     confined, unconfined = make_forge(), make_forge(sandbox=False)
     for code in (
         "os.kill(pid, signal.SIGCONT)",
         "os.killpg(pid, signal.SIGCONT)",
-        "signal.pidfd_send_signal(os.pidfd_open(pid), signal.SIGCONT)",
+        BY_PIDFD,
         "open(f'/proc/{pid}/environ').read()",
         "open(f'/proc/{pid}/cmdline').read()",
         "os.readlink(f'/proc/{pid}/cwd')",
@@ -263,7 +271,7 @@ def test_it_holds_no_descriptor_but_its_own(forge):
 HOGS = {
     "heap": "x = b'x' * 300_000_000",
     "children": "[os.fork() or (b'x' * 60_000_000, time.sleep(600)) for _ in range(4)]",
-    "memfd": "fd = os.memfd_create('x'); os.posix_fallocate(fd, 0, 300_000_000)",
+    "memfd": "fd = ctypes.CDLL(None).memfd_create(b'x', 0); os.posix_fallocate(fd, 0, 300_000_000)",
     "shared mapping": "m = mmap.mmap(-1, 300_000_000); [m.write(bytes(10**6)) for _ in range(300)]",
 }
 

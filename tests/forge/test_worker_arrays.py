@@ -4,7 +4,8 @@ import pytest
 import pulsing_kernel as pk
 
 RETURN = """
-fd = os.memfd_create("x", os.MFD_ALLOW_SEALING)
+import ctypes
+fd = ctypes.CDLL(None).memfd_create(b"x", 2)  # MFD_ALLOW_SEALING
 {fill}
 array = {{"dtype": "|u1", "shape": [{size}], "fd": 0}}
 send(result | {{"value": "a", "arrays": {{"a": array}}}}, [fd])
@@ -49,7 +50,7 @@ def test_an_array_that_is_not_a_plain_grid_is_refused(start_worker, array):
         "os.truncate(f'/proc/self/fd/{fds[0]}', 0)",
         "os.fchmod(fds[0], 0o600)",
         "os.chmod(f'/proc/self/fd/{fds[0]}', 0o600)",
-        "fcntl.fcntl(fds[0], fcntl.F_ADD_SEALS, fcntl.F_SEAL_WRITE)",
+        "fcntl.fcntl(fds[0], 1033, 8)",  # F_ADD_SEALS, F_SEAL_WRITE
     ],
 )
 def test_the_descriptor_of_a_lent_array_gives_no_way_to_write(start_worker, attempt):
