@@ -8,7 +8,7 @@ _ROOT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__
 
 
 def launch(module: str, args: Sequence[object], fd: int, env: Mapping[str, str]) -> int:
-    """Run `module.main(*args)` in a session of its own, with `fd` as descriptor 3. Gives the pid.
+    """Run `module.main(*args)` in its own process group, with `fd` as descriptor 3.
 
     The working folder is left off its path, so that a user's `queue.py` cannot shadow Python's.
     """
@@ -23,7 +23,7 @@ def launch(module: str, args: Sequence[object], fd: int, env: Mapping[str, str])
     try:
         command = [sys.executable, "-P", "-c", code]
         return os.posix_spawn(
-            sys.executable, command, env, file_actions=actions, setsid=True, setsigmask=()
+            sys.executable, command, env, file_actions=actions, setpgroup=0, setsigmask=()
         )
     finally:
         if spare is not None:
