@@ -25,6 +25,8 @@ MOST_RESTARTS = 5  # in a row, with no answer between them
 class Hand(Worker):
     """A worker that says when it changes, and that is taught its functions again at each start."""
 
+    start_seconds = 30.0  # its start runs none of the agent's code
+
     def __init__(self, spec: Spec, hello: Hello, on_change: Callable[[], object]) -> None:
         self.lessons: list[tuple[set[str], Payload]] = []  # the names that each still defines
         self._on_change = on_change

@@ -32,6 +32,8 @@ class Worker:
     `max_restarts` failures in a row. Callbacks run under `process.lock`, and must not block.
     """
 
+    start_seconds = 1.0  # added to the time limit of a start, which includes making the sandbox
+
     def __init__(
         self,
         place: Place,
@@ -254,7 +256,7 @@ class Worker:
             except (OSError, ServiceError) as error:
                 return self.on_end(Verdict(f"could not be started: {error}"))
             self.ready.source = connection.source
-            return self._expect(self.spec.limits.seconds)
+            return self._expect(self.spec.limits.seconds, self.start_seconds)
 
     def _fail_queued(self, error: WorkerDied) -> None:
         queued, self._queue = self._queue, deque()
@@ -266,9 +268,9 @@ class Worker:
             if job is self._sent:
                 connection.kill("was ended, because a cancelled call did not stop")
 
-    def _expect(self, seconds: float) -> None:
+    def _expect(self, seconds: float, extra: float = 0.0) -> None:
         """One timer serves many calls: setting one for each would double the cost of a call."""
-        self._deadline = time.monotonic() + seconds, seconds
+        self._deadline = time.monotonic() + seconds + extra, seconds
         if self._deadline[0] < self._alarm:
             self._set_alarm(self._deadline[0])
 
@@ -287,7 +289,7 @@ class Worker:
             if time.monotonic() < when:
                 self._set_alarm(when)
             elif self.pid is None:  # waiting for the node is not the worker's time
-                self._expect(seconds)
+                self._expect(seconds, self.start_seconds)
             else:
                 self._connection.kill(
                     f"ran for longer than its time limit of {seconds:g} s", "seconds"

@@ -31,6 +31,7 @@ def crossed():
     return pk.request("metrics@1", "transport").result()["network_bytes"]
 
 
+@pytest.mark.skipif(" " in sys.executable, reason="Ray does not quote the path for a runtime_env")
 def test_it_appears_with_its_host_and_takes_its_options(runner_class, capsys):
     runner = runner_class.options(env={"GREETING": "héllo"}, threads=1, num_cpus=0.5).spawn(
         name="r"
