@@ -118,8 +118,11 @@ class Kernel:
         self.client.wait_for_ready(PATIENCE)
         if self.manager.kernel_name != "pulsing":
             self.run("%load_ext pulsing_kernel")
-        dump = f"register({signal.SIGUSR1:d}, open({self._stacks.name!r}, 'w'))"
-        self.run(f"import pulsing_kernel as pk; __import__('faulthandler').{dump}")
+        self.run(f"""
+            import faulthandler, pulsing_kernel as pk
+            faulthandler.enable(_stacks := open({self._stacks.name!r}, "w"))
+            faulthandler.register({signal.SIGUSR1:d}, _stacks)
+        """)
 
     @property
     def pid(self):

@@ -358,3 +358,19 @@ def test_thousands_of_arrays_fit_under_a_low_descriptor_limit(tmp_path):
     """
     done = run_script(script, tmp_path, prefix=["prlimit", "--nofile=256"])
     assert done.stdout.split() == ["49995000", "49995600"]
+
+
+def test_an_unread_result_can_be_collected_as_part_of_a_cycle(tmp_path):
+    script = """
+        import gc, numpy as np
+        @pk.remote
+        class Maker:
+            def make(self): return np.ones(1_000_000)
+        cycle = [Maker.spawn().make()]
+        cycle.append(cycle)
+        next(pk.as_completed(cycle[:1]))
+        del cycle
+        gc.collect()
+        print("alive")
+    """
+    assert run_script(script, tmp_path).stdout == "alive\n"

@@ -82,7 +82,8 @@ class Loan(Window):
         return memory
 
     def __del__(self) -> None:
-        if not self.retired:
+        # In a garbage cycle, the region may be unmapped first. The sender then trims its buffer.
+        if not self.retired and self.region.address:
             self[0] = b"\0"
 
 

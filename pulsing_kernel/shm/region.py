@@ -110,6 +110,7 @@ class Region:
                     observer(self.id, None)
         if self.address and linux:  # module globals are None late in interpreter shutdown
             linux.unmap(self.address, self.size)
+            self.address = 0
         if self.fd >= 0:
             close(self.fd)
 

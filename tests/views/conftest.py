@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 from browsing import Page, Server, launch
 from playwright.sync_api import sync_playwright
@@ -6,6 +8,8 @@ from playwright.sync_api import sync_playwright
 @pytest.fixture(scope="module")
 def browser():
     """For one module only: while Playwright is open, `asyncio.run` does not work."""
+    if not shutil.which("chromium"):
+        pytest.skip("needs chromium on PATH")
     with sync_playwright() as playwright:
         yield launch(playwright)
 
