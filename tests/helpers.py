@@ -108,13 +108,13 @@ class Kernel:
     def __init__(self, name, folder, env):
         self.manager = KernelManager(kernel_name=name)
         self.manager.start_kernel(cwd=str(folder), env=os.environ | env)
-        self.client = self.manager.client()
-        self.client.start_channels()
         self.cells = {}
         self._stacks = tempfile.NamedTemporaryFile("r")  # noqa: SIM115
         self._prepare()
 
     def _prepare(self):
+        self.client = self.manager.client()
+        self.client.start_channels()
         self.client.wait_for_ready(PATIENCE)
         if self.manager.kernel_name != "pulsing":
             self.run("%load_ext pulsing_kernel")
@@ -190,6 +190,7 @@ class Kernel:
 
     def restart(self, now=False):
         self.manager.restart_kernel(now=now)
+        self.client.stop_channels()  # its unread messages would pass for the new kernel's
         self._prepare()
 
     def close(self):

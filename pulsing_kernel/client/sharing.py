@@ -172,8 +172,7 @@ def map(descriptor: str) -> Any:
     """Trade a descriptor for its value. A descriptor works once."""
 
     def rebuild(layout: str, fds: list[Descriptor]) -> Any:
-        attached = parcel.adopt([fd.detach() for fd in fds])
-        return parcel.unpack(base64.b64decode(layout), attached)
+        return parcel.unpack(base64.b64decode(layout), parcel.adopt_descriptors(fds))
 
     __tracebackhide__ = True
     return session.node().request("map", str(descriptor), open=rebuild).result()

@@ -29,6 +29,7 @@ class Descriptor:
         close([self._fd])
 
 
+@interrupts.protected
 def socket_pair() -> tuple[socket.socket, Descriptor]:
     """An end to keep and an end to send."""
     near, far = socket.socketpair()

@@ -17,8 +17,9 @@ from typing import Any, TypeVar
 from pulsing_kernel.shm import counters, pool
 from pulsing_kernel.shm.counters import COPIED_BYTES, FALLBACKS, ZERO_COPY_BYTES
 from pulsing_kernel.shm.region import FROZEN, POOLED, Region
-from pulsing_kernel.transport import reactor
+from pulsing_kernel.transport import interrupts, reactor
 from pulsing_kernel.transport.channel import close_all
+from pulsing_kernel.transport.link import Descriptor
 from pulsing_kernel.transport.pickling import Chunks, Pickler, arrays
 
 T = TypeVar("T")
@@ -30,6 +31,10 @@ _OWN_BUFFER_BYTES = 256 << 10  # a larger array is lent in a buffer of its own, 
 _MOST_OWN_BUFFERS = 32
 _LINGER_SECONDS = 1.0
 _LINGER_BYTES = 256 << 20
+
+# An interrupt there would leak a descriptor. Their own layer is below that of `interrupts`.
+interrupts.protected(Region.create)
+interrupts.protected(Region.__init__)
 
 Place = bytes | tuple[int, int, int, bool]  # region, offset, size, and whether to copy it out
 Packed = tuple[bytes, Sequence[Region], int]  # body, attached regions, and bytes copied
@@ -146,6 +151,7 @@ class _Layout:
         return places
 
 
+@interrupts.protected
 def adopt(fds: Sequence[int]) -> Attached:
     """Map the regions of an arriving parcel. A failure is kept for whoever opens the parcel."""
     if -1 in fds:
@@ -160,6 +166,11 @@ def adopt(fds: Sequence[int]) -> Attached:
             return error
         attached.append(pool.Loan.take(region) if region.kind == POOLED else region)
     return attached
+
+
+@interrupts.protected
+def adopt_descriptors(descriptors: Iterable[Descriptor]) -> Attached:
+    return adopt([descriptor.detach() for descriptor in descriptors])
 
 
 def linger(attached: Attached, pooled_only: bool = False) -> None:

@@ -97,7 +97,7 @@ def serve(life: Life) -> None:
 
 
 def _opener(request: Request, body: bytes, count: int) -> Callable[[], Any]:
-    attached = parcel.adopt([request.fds.pop(0).detach() for _ in range(count)])
+    attached = parcel.adopt_descriptors([request.fds.pop(0) for _ in range(count)])
     return lambda: parcel.unpack(body, attached)
 
 
