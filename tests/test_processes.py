@@ -3,6 +3,7 @@
 import ctypes
 import os
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -13,6 +14,7 @@ import pytest
 from helpers import Gate, eventually, family, run_script, wait_for_exit
 
 import pulsing_kernel as pk
+from pulsing_kernel.transport.launch import launch
 
 pytestmark = pytest.mark.usefixtures("node")
 
@@ -344,6 +346,15 @@ for module in fcntl, os:
         print(pk.remote(list).spawn(pk.shm.share(doubled.structured["value"])).pop().result())
     """
     assert run_script(script, tmp_path, PYTHONPATH=str(tmp_path)).stdout == "2.0\n"
+
+
+def test_a_template_ends_if_its_node_was_gone_before_it_started():
+    near, far = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    near.close()
+    with far:
+        pid = launch("pulsing_kernel.worker.template", ("json", []), far.fileno(), os.environ)
+    wait_for_exit(pid)
+    assert os.waitpid(pid, 0)[1] == 0
 
 
 def test_shutdown_ends_actors_and_the_next_use_starts_again(fresh_node):

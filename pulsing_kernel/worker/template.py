@@ -31,6 +31,8 @@ def main(entry: str, preload: list[str]) -> None:
     worker = import_module(entry)
     requests = socket.socket(fileno=REQUESTS_FD)
     requests.set_inheritable(False)
+    poller = select.poll()
+    poller.register(requests, select.POLLIN)
     while True:
         for name in preload:
             with suppress(Exception):  # the worker's own import will report it
@@ -49,7 +51,8 @@ def main(entry: str, preload: list[str]) -> None:
             else:
                 ours.send(b"adopted")
                 preload = marshal.loads(ours.recv(4096))
-        select.select([requests], [], [], _REST_SECONDS)
+        if any(events & select.POLLHUP for _, events in poller.poll(1000 * _REST_SECONDS)):
+            os._exit(0)  # the node may have been killed before `die_with_parent`
 
 
 def _fork_orphan() -> int | None:

@@ -70,10 +70,14 @@ class Driver:
 
     def check_for_leaks(self):
         self.rest()
-        eventually(lambda: not any(map(is_alive, self.seen - {psutil.Process(self.kernel.pid)})))
+        self.seen.discard(psutil.Process(self.kernel.pid))
+
+        def leaks():
+            return [*filter(is_alive, self.seen), *held(self.kernel.pid) - self.at_rest]
+
         with suppress(AssertionError):  # pooled buffers go after a few seconds
-            eventually(lambda: held(self.kernel.pid) <= self.at_rest, 10)
-        assert not held(self.kernel.pid) - self.at_rest
+            eventually(lambda: not leaks())
+        assert leaks() == []
 
     def strike(self, how, whom):
         kernel = self.kernel
