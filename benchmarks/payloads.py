@@ -1,6 +1,6 @@
 """Values of many kinds and sizes, beside the peers: `python -m benchmarks.payloads`.
 
-Each framework runs in a fresh process. `--gigabyte` adds 1 GB values, and several minutes.
+Each framework runs in a fresh process. `--gigabyte` measures 1 GB values instead.
 """
 
 import argparse
@@ -51,7 +51,7 @@ if __name__ == "__main__":
     parser.add_argument("peers", nargs="*", default=["Ray", "Dask", "Xoscar", "Monarch"])
     args = parser.parse_args()
     if args.only:
-        chosen = list(SIZES) if args.gigabyte else list(SIZES)[:-1]
+        chosen = list(SIZES)[-1:] if args.gigabyte else list(SIZES)[:-1]
         print("\nfigures " + json.dumps(asyncio.run(measure(args.only, chosen))), flush=True)
     else:
         flags = ["--gigabyte"] * args.gigabyte

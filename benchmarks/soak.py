@@ -20,31 +20,31 @@ def held():
     return megabytes, sum(process.num_fds() for process in family)
 
 
-def soak(label, count, step):
+def soak(label, steps, step):
     began, samples = clock(), []
     for _ in range(PARTS):
-        for number in range(count // PARTS):
+        for number in range(steps // PARTS):
             step(number)
         time.sleep(0.2)  # for the spare worker to be forked
         samples.append(held())
-    (early, early_fds), (late, late_fds) = samples[0], samples[-1]
-    flat = late < early * 1.05 and late_fds <= early_fds + 10
-    figures = f"{early:.1f} to {late:.1f} MB", f"{early_fds} to {late_fds}"
-    row(f"{count:,} {label}", seconds(clock() - began), *figures, goal("flat", flat))
+    (half, half_fds), (end, end_fds) = samples[PARTS // 2 - 1], samples[-1]
+    flat = end < half * 1.02 and end_fds <= half_fds + 5
+    figures = (", ".join(f"{value:.0f}" for value in each) for each in zip(*samples, strict=True))
+    row(label, seconds(clock() - began), *figures, goal("flat", flat))
 
 
 def main():
     actor = Actor.spawn()
     values = [*range(96), {"a": [1.5]}, "text" * 5000, np.ones(50_000), pk.shm.zeros(50_000)]
 
-    def spawn(number):
-        new = Actor.spawn()
-        assert new.echo(number).result() == number
-        pk.stop(new)
+    def spawn_ten(number):
+        pool = Actor.pool(10)
+        assert pool.echo.broadcast(number).result() == [number] * 10
+        pk.stop(pool)
 
-    table("Work", "Took", "Memory, first tenth to last", "Descriptors", "Target")
-    soak("calls, some with arrays", 1_000_000, lambda n: actor.echo(values[n % 100]).result())
-    soak("spawns", 10_000, spawn)
+    table("Work", "Took", "Private MB after each tenth", "Descriptors", "Target")
+    soak("1,000,000 calls", 1_000_000, lambda n: actor.echo(values[n % 100]).result())
+    soak("10,000 spawns", 1000, spawn_ten)
 
 
 if __name__ == "__main__":
