@@ -5,6 +5,7 @@ import json
 import statistics
 import subprocess
 import sys
+from contextlib import suppress
 from functools import partial
 
 from benchmarks.frameworks import FRAMEWORKS
@@ -41,8 +42,11 @@ async def sample(step, budget=0.4, least=5):
 def total_pss():
     import psutil
 
-    family = [psutil.Process(), *psutil.Process().children(recursive=True)]
-    return sum(p.memory_full_info().pss for p in family if p.status() != psutil.STATUS_ZOMBIE)
+    total = 0
+    for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):
+            total += process.memory_full_info().pss
+    return total
 
 
 async def measure(name, starting=True):

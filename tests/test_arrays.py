@@ -374,3 +374,12 @@ def test_an_unread_result_can_be_collected_as_part_of_a_cycle(tmp_path):
         print("alive")
     """
     assert run_script(script, tmp_path).stdout == "alive\n"
+
+
+@pytest.mark.parametrize("size", [16 << 20, (18 << 20) - 64, 21_000_001])
+def test_values_that_get_huge_pages_arrive_whole(node, size):
+    array = np.random.default_rng(size).integers(1, 255, size, "u1")
+    keeper = pk.remote(list).spawn()
+    keeper.extend([b"a" * 100_000, array.tobytes(), array, pk.shm.share(array)]).result()
+    _, text, ordinary, shared = keeper.copy().result()
+    assert text == array.tobytes() == ordinary.tobytes() == shared.tobytes()

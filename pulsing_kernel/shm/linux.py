@@ -8,6 +8,7 @@ import fcntl
 import mmap
 import os
 import resource
+import time
 from contextlib import suppress
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -18,7 +19,9 @@ _libc.madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 _MAP_FAILED = ctypes.c_void_p(-1).value
 _MAP_FIXED = 0x10
 _MAP_NORESERVE = 0x4000
-_MADV_POPULATE_READ = 22
+_MADV_POPULATE_READ, _MADV_COLLAPSE = 22, 25
+_HUGE = 2 << 20
+_HUGE_SECONDS = 0.001  # about what as many small pages cost
 _MFD_CLOEXEC, _MFD_ALLOW_SEALING = 1, 2
 _F_ADD_SEALS, _F_GET_SEALS = 1033, 1034
 _SEAL_SHRINK, _SEAL_GROW, _SEAL_WRITE = 2, 4, 8
@@ -73,6 +76,31 @@ def map_file(fd: int, size: int, *, private: bool, at: int | None = None) -> int
 def prefault(address: int, size: int) -> None:
     """Fill the page tables in one call. Kernels before 5.14 decline, and fault page by page."""
     _libc.madvise(address, size, _MADV_POPULATE_READ)
+
+
+def use_huge_pages(fd: int, offset: int, size: int) -> int:
+    """Give the start of a range that is about to be written huge pages. Returns how much got them.
+
+    It stops when they cost more than they save: before Linux 6.1, when memory is fragmented, or
+    when a hypervisor has taken them back.
+    """
+    start, end = offset // _HUGE * _HUGE, (offset + size) // _HUGE * _HUGE
+    room = _libc.mmap(None, 2 * _HUGE, 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
+    if room == _MAP_FAILED:
+        return 0
+    aligned, page, slow = -(-room // _HUGE) * _HUGE, start, 0
+    try:
+        while page < end and slow < 2:
+            began = time.thread_time()
+            os.pwrite(fd, b"\0", max(page, offset))  # Linux wants one small page to begin with
+            _libc.mmap(aligned, _HUGE, mmap.PROT_READ, mmap.MAP_SHARED | _MAP_FIXED, fd, page)
+            if _libc.madvise(aligned, _HUGE, _MADV_COLLAPSE):
+                break
+            page += _HUGE
+            slow += time.thread_time() - began > _HUGE_SECONDS
+    finally:
+        unmap(room, 2 * _HUGE)
+    return max(page - offset, 0)
 
 
 def raise_descriptor_limit() -> int:

@@ -15,6 +15,7 @@ POOLED = "pooled"  # carries an ordinary array to one receiver, then is used aga
 FROZEN = "frozen"  # never changes; each reader gets its own copy-on-write pages
 COUNTERS = "counters"
 
+_HUGE_SIZE = 16 << 20  # from here on, huge pages are worth asking for
 _CHECKED_SIZE = 8 << 20  # smaller requests are not worth asking how much memory is free
 
 _lock = threading.RLock()  # re-entrant, because collecting a region takes it
@@ -88,6 +89,11 @@ class Region:
 
     def write(self, offset: int, data: memoryview) -> None:
         """Fill pages that are still untouched: twice as fast as faulting them in one by one."""
+        if len(data) >= _HUGE_SIZE and self.kind in (SHARED, POOLED):
+            done = linux.use_huge_pages(self.fd, offset, len(data))
+            linux.prefault(self.address + offset // 4096 * 4096, done)
+            self.view(offset, done)[:] = data[:done]
+            data, offset = data[done:], offset + done
         while data:
             written = os.pwrite(self.fd, data, offset)
             data, offset = data[written:], offset + written
