@@ -276,3 +276,10 @@ def test_two_notebooks_never_see_each_other(start_kernel):
     first.run(COUNTER)
     assert second.attempt('pk.resolve("counter")').error == "ServiceError"
     assert first.node_pid != second.node_pid
+
+
+def test_a_kernel_that_loses_its_node_names_what_was_lost(kernel):
+    kernel.run("notes = await pk.remote(list).spawn(name='notes')")
+    cell = kernel.start(f"import os; os.kill({kernel.node_pid}, 9)")
+    kernel.finish(cell, until=lambda cell: "its actors (notes), services" in cell.stderr)
+    assert kernel.value("pk.remote(list).spawn([1]).pop().result()") == 1

@@ -56,7 +56,7 @@ class _Owned:
 
     def _on_end(self) -> None:
         if not self.expected_to_end:
-            note("The node has ended, and its actors with it. The next use starts a new one.")
+            note(f"The node has ended, and {_losses()} with it. The next use starts a new one.")
             threads.workers.submit(self.reap)
         self.ended.finish()
 
@@ -78,6 +78,13 @@ def node() -> Attachment:
 
 def note(text: str) -> None:
     print(text, file=sys.stderr)
+
+
+def _losses() -> str:
+    routes = getattr(sys.modules.get("pulsing_kernel.client.route"), "routes", {})
+    names = [route.name for route in list(routes.values()) if not route.name.startswith("system/")]
+    listed = f" ({', '.join(names[:10])}{', ...' * (len(names) > 10)})" if names else ""
+    return f"its actors{listed}, services and published names"
 
 
 def register(name: str, actor_class: object) -> None:

@@ -1,9 +1,11 @@
 """Spawning on Ray, and the node's requests about each life of such an actor."""
 
+import atexit
 import os
 from functools import partial
 from typing import Any, NamedTuple
 
+from pulsing_kernel.client import session
 from pulsing_kernel.client.route import Route
 from pulsing_kernel.protocol.records import Obituary, Options, Spawn
 from pulsing_kernel.ray_engine import arrays, cluster
@@ -69,4 +71,5 @@ def _end_all() -> None:
 
 
 attachment.handlers.update(live_on_ray=_live, retire_ray=_retire)
+atexit.register(session.shut_down)  # ahead of Ray's own, which would cut the actors off
 os.register_at_fork(after_in_child=_placed.clear)
