@@ -43,6 +43,13 @@ def fresh_node():
 
 
 @pytest.fixture
+def root(tmp_path):
+    """A folder for a sandbox to work in."""
+    (tmp_path / "root").mkdir()
+    return tmp_path / "root"
+
+
+@pytest.fixture
 def start_kernel(tmp_path):
     """Starts real kernels in the test's folder, with `pk` imported."""
     started = []

@@ -130,8 +130,7 @@ class Driver:
 
 
 @pytest.fixture
-def driver(kernel, tmp_path):
-    (tmp_path / "root").mkdir()
+def driver(kernel, tmp_path, root):
     yield (driver := Driver(kernel, tmp_path))
     if driver.victim:  # a failure may have left it frozen
         driver.thaw(driver.victim)

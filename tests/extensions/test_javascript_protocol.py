@@ -62,12 +62,6 @@ class WithNamedBody(Worker):
 
 
 @pytest.fixture
-def root(tmp_path):
-    (tmp_path / "root").mkdir()
-    return tmp_path / "root"
-
-
-@pytest.fixture
 def start_worker(root):
     started = []
 

@@ -13,12 +13,6 @@ WORKERS = Path(__file__).parent / "workers"
 
 
 @pytest.fixture
-def root(tmp_path):
-    (tmp_path / "root").mkdir()
-    return tmp_path / "root"
-
-
-@pytest.fixture
 def make_forge(root):
     """Makes Forges in the test's root, and closes them."""
     made = []
