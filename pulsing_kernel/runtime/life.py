@@ -61,7 +61,7 @@ class Life:
         actor.operations = self._operation
         self._inbound = inbound
         self._inspector: Inspector | None = None
-        self._last: Job | None = None
+        self._stopping = self._overdue = self._winding_down = False
         hosted[actor.id] = self
 
     def start(self) -> None:
@@ -72,9 +72,9 @@ class Life:
 
     def stop(self, grace: float) -> None:
         """End after the calls that were sent, but interrupt them after `grace` seconds."""
-        if self._last is None:
-            self._last = self._job("on_stop", self._take_last_calls, self._queue_end)
-            self.actor.accept(self._last)
+        if not self._stopping:
+            self._stopping = True
+            self.actor.accept(self._job("on_stop", self._take_last_calls, self._queue_end))
         reactor.current().later(grace, self._interrupt_calls)
 
     def connect(self, fd: int, data_only: bool) -> None:
@@ -139,23 +139,24 @@ class Life:
         self.actor.engine.refresh()  # the node's word may have overtaken calls in the socket
 
     def _queue_end(self, _: BaseException | None) -> None:
-        self._last = self._job("on_stop", self._wind_down, self._on_stopped)
-        self.actor.accept(self._last)
+        if self._overdue:
+            self._cancel_calls()
+        self.actor.accept(self._job("on_stop", self._wind_down, self._on_stopped))
 
     def _interrupt_calls(self) -> None:
-        actor, last = self.actor, self._last
-        if self.ended or last is None:
-            return
-        for job in [*actor.queue, *actor.running]:
-            if job is not last and not job.cancelled:
-                if job.name == "__init__":
-                    actor.queue.clear()
-                    actor.queue.append(last)
-                actor.cancel(job)
-        if last not in actor.running:  # more calls may turn up in the socket
+        if not self.ended and not self._winding_down:
+            self._overdue = True
+            self._cancel_calls()
+            # A call may have been on its way from the queue to its thread.
             reactor.current().later(0.05, self._interrupt_calls)
 
+    def _cancel_calls(self) -> None:
+        for job in [*self.actor.queue, *self.actor.running]:
+            if not job.cancelled and (type(job.caller), job.name) != (_Step, "on_stop"):
+                self.actor.cancel(job)
+
     def _wind_down(self) -> Any:
+        self._winding_down = True
         self._tell("winding_down")
         return self._hook("on_stop")
 

@@ -69,11 +69,9 @@ def test_stop_finishes_what_was_sent_and_runs_the_hook(remote, tmp_path):
 
 
 def test_stop_interrupts_a_call_that_does_not_end(counter):
-    running, queued = spinning(counter), counter.add()
+    calls = [spinning(counter), counter.add()]
     pk.stop(counter, timeout=0)
-    assert type(running.exception(30)) is pk.ActorDied
-    # It may still be in the socket when the time is up, and then runs before the end.
-    assert type(queued.exception(30)) is pk.ActorDied or queued.result() == 11
+    assert [type(call.exception(30)) for call in calls] == [pk.ActorDied] * 2
 
 
 def test_restart_runs_the_constructor_again_and_keeps_handles(counter):
