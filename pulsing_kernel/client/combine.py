@@ -11,12 +11,12 @@ from pulsing_kernel.transport.call import Call, Raised
 T = TypeVar("T")
 
 
-class _Several(Call[T]):
+class Dependent(Call[T]):
     """A call that depends on others, and cancels them when it is cancelled."""
 
     def __init__(self, calls: Iterable[Call[Any]], label: str) -> None:
+        super().__init__(label)
         self._calls = calls
-        self.label = label
 
     def hurry(self) -> None:
         for call in list(self._calls):
@@ -31,7 +31,7 @@ class _Several(Call[T]):
             call.cancel()
 
 
-class _Gathered(_Several[list[Any]]):
+class _Gathered(Dependent[list[Any]]):
     def __init__(self, calls: list[Call[Any]], return_exceptions: bool) -> None:
         self._waiting = deque(calls)
         super().__init__(self._waiting, f"gather of {len(calls):,}")
@@ -95,7 +95,7 @@ class Arrivals(Generic[T]):
 
     def next(self) -> Call[None]:
         """Finishes once `finished` is not empty."""
-        signal = self._signal = _Several[None](self.waiting, "the next call")
+        signal = self._signal = Dependent[None](self.waiting, "the next call")
         signal.hurry = lambda: None  # type: ignore[method-assign]
         if self.finished:
             signal.finish()

@@ -17,6 +17,7 @@ from pulsing_kernel.protocol.frames import (
     OPENED,
     PLAIN_RESULT,
     PRINTED,
+    STREAM,
     TELL,
     TRACED_CELL,
 )
@@ -36,15 +37,14 @@ Opener = Callable[[Any], Any] | None
 
 
 class ActorCall(Call[Any]):
+    """`Connection.submit` fills it in."""
+
+    __slots__ = ("connection", "ident", "kind", "name", "size")
     connection: "Connection"
     name: str
-    kind = 0
-    ident = 0
-    size = 0
-
-    @property
-    def label(self) -> str:  # type: ignore[override]
-        return f"{self.connection.route.name}.{self.name}"
+    kind: int
+    ident: int
+    size: int
 
     def waits_for(self) -> list[str]:
         return [] if self.finished else [self.connection.route.id]
@@ -60,11 +60,10 @@ class ActorCall(Call[Any]):
 class Connection:
     """By itself, one that is closed: its route makes another when a call needs it."""
 
-    source: reactor.Source | None = None
-    closed = True
-
     def __init__(self, route: "Route") -> None:
         self.route = route
+        self.source: reactor.Source | None = None
+        self.closed = True
         self.pending: dict[int, ActorCall] = {}
         self.over = threading.Event()  # the node has said how this life ended
         self._ids = itertools.count(1)
@@ -100,9 +99,9 @@ class Connection:
             self._wait_for_room()
         body, attached, size = packed or self.pack((name, args, kwargs), name, args, kwargs)
         ident = call.ident = next(self._ids)
-        call.connection, call.name, call.kind, call.source = self, name, kind, source
+        call.connection, call.name, call.kind = self, name, kind
+        call.label, call.source, call.size = f"{self.route.name}.{name}", source, size
         if size:
-            call.size = size
             self._bytes += size
         if source is not None and not source.claimed:
             source.claim()
@@ -166,9 +165,10 @@ class Connection:
         from pulsing_kernel.client.stream import Flow, Stream
 
         if call := self.pending.get(ident):
-            flow = self.pending[ident] = Flow()
-            flow.connection, flow.name, flow.source = self, call.name, call.source
+            flow = Flow(call.label, call.source)
+            flow.connection, flow.name, flow.kind = self, call.name, STREAM
             flow.ident, flow.size = ident, call.size
+            self.pending[ident] = flow
             call.finish(Stream(flow))
 
 
@@ -176,8 +176,7 @@ class Waiter(Call[None]):
     """A wait for an actor that is not itself a call."""
 
     def __init__(self, connection: Connection, label: str) -> None:
-        self.source = connection.source
-        self.label = label
+        super().__init__(label, connection.source)
         self._actor = connection.route.id
 
     def waits_for(self) -> list[str]:

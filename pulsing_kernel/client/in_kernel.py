@@ -10,7 +10,8 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from pulsing_kernel.client.connection import Connection
-from pulsing_kernel.client.route import Route, routes
+from pulsing_kernel.client.route import Route
+from pulsing_kernel.client.session import routes
 from pulsing_kernel.protocol.errors import Code, ServiceError
 from pulsing_kernel.protocol.frames import FAILURE, ITEM, STREAM_CREDIT_BYTES
 from pulsing_kernel.protocol.records import Birth, Obituary, Spawn
@@ -135,7 +136,7 @@ def _spawn(node: attachment.Attachment, request: Spawn, recipe: Recipe) -> Route
     life = _new_life(request["birth"], recipe)
     route = Route.to(request["identity"])
     route.connection = connection = LocalConnection(route)
-    route.dial = lambda: LocalConnection(route) if route.id in hosted else None  # type: ignore[method-assign]
+    route.dial = lambda: LocalConnection(route) if route.id in hosted else None
     node.link.ask(connection.on_obituary, "spawn", request)
     life.start()
     return route

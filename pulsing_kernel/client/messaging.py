@@ -9,7 +9,8 @@ from pulsing_kernel.client import session
 from pulsing_kernel.client.actors import routes_of
 from pulsing_kernel.client.connection import ActorCall
 from pulsing_kernel.client.handle import Handle, handle_for, route_of
-from pulsing_kernel.client.route import Route, routes
+from pulsing_kernel.client.route import Route
+from pulsing_kernel.client.session import routes
 from pulsing_kernel.client.spawning import Blueprint, ClassFacts
 from pulsing_kernel.protocol.frames import CALL, MESSAGE
 from pulsing_kernel.protocol.records import Identity, Options

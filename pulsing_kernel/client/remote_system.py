@@ -58,8 +58,7 @@ class _Line:
 
     @interrupts.protected
     def exchange(self, request_id: str | None, frames: list[bytes], open: Opener) -> Call[Any]:
-        call: Call[Any] = Call()
-        call.source = self._replies
+        call: Call[Any] = Call(source=self._replies)
         self._replies.claim()
         with self._lock:
             if self.lost is not None:

@@ -3,10 +3,12 @@
 import os
 import threading
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 from pulsing_kernel.client import session
 from pulsing_kernel.client.connection import ActorCall, Connection, SocketConnection
+from pulsing_kernel.client.session import routes
 from pulsing_kernel.protocol.errors import ActorDied
 from pulsing_kernel.protocol.frames import MESSAGE, TELL
 from pulsing_kernel.protocol.records import Identity, Obituary
@@ -17,7 +19,6 @@ from pulsing_kernel.transport.link import Request, socket_pair
 
 _OBITUARY_SECONDS = 10
 
-routes: dict[str, "Route"] = {}  # to living actors, by id
 _lock = threading.RLock()
 
 
@@ -29,26 +30,22 @@ class Claim:
 
 
 class Route:
-    cls: type | None = None  # if this process has it
-    code_digest: str | None = None  # of that class and its helpers, as the actor got them
-    ends_with_handle = False
-    obituary: Obituary | None = None  # once the actor has ended for good
-
     def __init__(self, identity: Identity) -> None:
         self.identity = identity
         self.id = identity["id"]
         self.name = identity["name"]
+        self.cls: type | None = None  # if this process has it
+        self.code_digest: str | None = None  # of that class and its helpers, as the actor got them
+        self.ends_with_handle = False
+        self.obituary: Obituary | None = None  # once the actor has ended for good
         self.connection = Connection(self)
+        self.dial: Callable[[], Connection | None] | None = None  # for placements with no socket
         self.handle: weakref.ref[Any] | None = None
         self._claim: weakref.ref[Claim] | None = None
 
     @classmethod
     def to(cls, identity: Identity) -> "Route":
         return routes.get(identity["id"]) or routes.setdefault(identity["id"], cls(identity))
-
-    def dial(self) -> Connection | None:
-        """A placement that needs no socket from this process replaces this."""
-        return None
 
     def claim(self) -> Claim:
         if (claim := self._claim() if self._claim else None) is None:
@@ -123,7 +120,7 @@ class Route:
                 return None
             if self.connection is closed:
                 attached = []
-                if (connection := self.dial()) is None:
+                if (connection := self.dial() if self.dial else None) is None:
                     near, far = socket_pair()
                     connection, attached = SocketConnection(self, near), [far]
                 self.connection = connection
@@ -137,11 +134,11 @@ class Route:
         if (connection := self.connect(closed)) is not None:
             return connection.submit(call, kind, name, *rest)
         assert self.obituary is not None
-        call.connection, call.name = closed, name
+        call.connection, call.label = closed, f"{self.name}.{name}"
         call.finish(self.obituary, open=self.death, failed=True)
         if kind in (TELL, MESSAGE):
             session.note(
-                f"{self.name}.{name} was not sent: {ActorDied(self.name, self.obituary['cause'])}"
+                f"{call.label} was not sent: {ActorDied(self.name, self.obituary['cause'])}"
             )
         return call
 
@@ -176,7 +173,7 @@ def _after_fork() -> None:
     for route in routes.values():
         route.ends_with_handle = False
         route.connection = Connection(route)
-        vars(route).pop("dial", None)
+        route.dial = None
 
 
 attachment.handlers["identity"] = _on_identity

@@ -8,7 +8,7 @@ import socket
 import sys
 import threading
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pulsing_kernel.protocol import settings
 from pulsing_kernel.protocol.addresses import link_address, new_id
@@ -19,6 +19,9 @@ from pulsing_kernel.transport.call import Call
 from pulsing_kernel.transport.channel import peer_of
 from pulsing_kernel.transport.launch import launch
 from pulsing_kernel.transport.link import Request
+
+if TYPE_CHECKING:
+    from pulsing_kernel.client.route import Route
 
 _ADOPTION_SECONDS = 10
 _SHUTDOWN_SECONDS = 40  # the node gives `on_stop` hooks 30
@@ -50,8 +53,7 @@ class _Owned:
         self.node = node
         self.pid = pid
         self.expected_to_end = False
-        self.ended: Call[None] = Call()
-        self.ended.source = node.source
+        self.ended: Call[None] = Call("the node's end", node.source)
         node.on_end.append(self._on_end)
 
     def _on_end(self) -> None:
@@ -66,6 +68,7 @@ class _Owned:
 
 
 frontend = Frontend()
+routes: dict[str, "Route"] = {}  # to living actors, by id
 registered: dict[str, Any] = {}  # the latest actor class of each name, for actors@1
 _owned: _Owned | None = None
 _lock = threading.RLock()
@@ -81,7 +84,6 @@ def note(text: str) -> None:
 
 
 def _losses() -> str:
-    routes = getattr(sys.modules.get("pulsing_kernel.client.route"), "routes", {})
     names = [route.name for route in list(routes.values()) if not route.name.startswith("system/")]
     listed = f" ({', '.join(names[:10])}{', ...' * (len(names) > 10)})" if names else ""
     return f"its actors{listed}, services and published names"

@@ -241,11 +241,10 @@ def init() -> System:
 def shutdown() -> Call[None]:
     """Stop every actor, kept ones too, and return once the node has ended. It may be awaited."""
     session.shut_down()
-    return _Quiet()
+    (done := _Quiet("shutdown")).finish()
+    return done
 
 
 class _Quiet(Call[None]):
-    finished = True
-
     def _ipython_display_(self) -> None:
         """Like None, it leaves no output under a cell."""

@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 from pulsing_kernel.protocol.errors import ServiceError
 from pulsing_kernel.protocol.frames import MESSAGE, SERVICE_CELL, TELL, TRACED_CELL
@@ -23,6 +24,7 @@ _ARRAYS = ("numpy", "ndarray"), ("torch", "Tensor")
 
 muted = ContextVar("muted", default=False)  # for work that goes on beside the cell, not for it
 _reported: Counter[int] = Counter()  # by cell
+_keys: WeakKeyDictionary[Call[Any], bytes] = WeakKeyDictionary()
 
 
 def observe(call: Call[Any], receiver: str, label: str) -> None:
@@ -50,7 +52,7 @@ def _traced_cell() -> int:
 def _follow(
     cell: int, call: Call[Any], receiver: str, label: str, replies: bool, open_always: bool = False
 ) -> None:
-    key = vars(call).setdefault("trace_key", os.urandom(8))  # the same if it is sent again
+    key = _keys.setdefault(call, os.urandom(8))  # the same if it is sent again
     _reported[cell] += 1
 
     def report(**fields: object) -> None:

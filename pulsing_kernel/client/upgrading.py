@@ -4,8 +4,10 @@ import sys
 from typing import Any, NamedTuple
 
 from pulsing_kernel.client import description, fingerprint, session
+from pulsing_kernel.client.combine import Dependent
 from pulsing_kernel.client.connection import ActorCall, ParcelConnection
-from pulsing_kernel.client.route import Route, routes
+from pulsing_kernel.client.route import Route
+from pulsing_kernel.client.session import routes
 from pulsing_kernel.protocol.frames import CONTROL
 from pulsing_kernel.protocol.records import Identity
 from pulsing_kernel.transport import captures, parcel, threads
@@ -83,7 +85,6 @@ def send_upgrade(route: Route, cls: type, code: Code | None = None) -> Call[Any]
     }
     marks = fingerprint.of_constructor(cls) if identity["keep"] else {}
     details = identity, body, description.traits(cls), marks
-    applied: Call[Any] = Call()
 
     def apply(sent: Call[Any]) -> None:
         if (error := sent.exception()) is None:
@@ -93,6 +94,6 @@ def send_upgrade(route: Route, cls: type, code: Code | None = None) -> Call[Any]
         applied.finish(error=error)
 
     sent = connection.submit(ActorCall(), CONTROL, "upgrade", (), {}, packed)
-    applied.label, applied.withdraw, applied.waits_for = sent.label, sent.cancel, sent.waits_for  # type: ignore[method-assign, assignment]
+    applied = Dependent[Any]([sent], sent.label)
     sent.watch(lambda: threads.workers.submit(lambda: apply(sent)))
     return applied

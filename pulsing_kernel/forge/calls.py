@@ -60,14 +60,13 @@ class Transcript:
 class ToolCall(Job):
     """Its result is a ToolResult, whatever went wrong. Only cancelling it makes it raise."""
 
-    on_cancel: Callable[[], object] | None = None  # for what is not waiting for a worker
-    aftermath = ""  # what the end of its worker means
-    _transcript: Transcript | None = None
-    _more: Call[None] | None = None
-
     def __init__(self, event: Event, report: Callable[[Event], object], owner: object) -> None:
+        super().__init__(event.tool)
         self.event = event
-        self.label = event.tool
+        self.on_cancel: Callable[[], object] | None = None  # for what is not waiting for a worker
+        self.aftermath = ""  # what the end of its worker means
+        self._transcript: Transcript | None = None
+        self._more: Call[None] | None = None
         self._report = report
         self._owner = owner  # a Forge lives while it has calls
         self._began = time.perf_counter()
@@ -179,8 +178,7 @@ class Output:
             if call.finished:
                 return None
             if call._more is None or call._more.finished:
-                call._more = Call()
-                call._more.source = call.source
+                call._more = Call(call.label, call.source)
             return call._more
 
 

@@ -34,7 +34,7 @@ class Hand(Worker):
 
     def on_ready(self, ready: Ready) -> None:
         for _, lesson in reversed(self.lessons):
-            job = Job()
+            job = Job("define")
             job.preparatory = True
             self.submit(job, "define", lesson)
         super().on_ready(ready)

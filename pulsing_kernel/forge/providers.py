@@ -102,9 +102,8 @@ def _text(result: ToolResult) -> str:
 class Turn(Call[list[Json]]):
     """The calls of one reply. Each waits for the one before, as a test must for an edit."""
 
-    label = "the tool calls of a reply"
-
     def __init__(self, wanted: list[Wish], start: Callable[[str, Any], Call[ToolResult]]) -> None:
+        super().__init__("the tool calls of a reply")
         self._current: Call[ToolResult] | None = None
         threads.workers.submit(lambda: self._run(wanted, start))
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import signal
-import sys
 import threading
 from contextlib import suppress
 from typing import Any
@@ -65,8 +64,7 @@ class _CellHooks:
                 self._loop_wakes = True
 
     def after(self, result: object = None) -> None:
-        routes = getattr(sys.modules.get("pulsing_kernel.client.route"), "routes", None)
-        if routes and attachment.current is not None:
+        if session.routes and attachment.current is not None:
             with suppress(ServiceError, TimeoutError):  # what C code wrote belongs in this cell
                 attachment.current.request("flush", None).result(1)
             self._note_older_code()

@@ -41,7 +41,7 @@ def _spawn(
     route = Route.to(request["identity"])
     _placed[route.id] = _Placed(options, arguments, bridge := Bridge(route))
     route.connection = bridge.connection
-    route.dial = partial(_dial, route.id)  # type: ignore[method-assign]
+    route.dial = partial(_dial, route.id)
     request["parcels"] = [(code[0], len(code[1]))]
     node.link.ask(bridge.connection.on_obituary, "spawn", request, attached=code[1])
     return route

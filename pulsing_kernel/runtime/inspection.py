@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from pulsing_kernel.runtime.actor import Actor
 from pulsing_kernel.transport import failures
+from pulsing_kernel.transport.collector import without_gc
 from pulsing_kernel.transport.sources import remember_source
 
 if TYPE_CHECKING:
@@ -18,6 +19,10 @@ def stack_of(actor: Actor) -> str:
     """Where each running call is now."""
     import traceback
 
+    def frames_of(thread: int) -> list[Any]:
+        innermost = sys._current_frames().get(thread)
+        return list(traceback.walk_stack(innermost))[::-1] if innermost else []
+
     sections = []
     for job in list(actor.running):
         if job.task is not None:
@@ -25,9 +30,7 @@ def stack_of(actor: Actor) -> str:
             while frame := getattr(step, "cr_frame", None):
                 frames.append((frame, frame.f_lineno))
                 step = step.cr_await  # type: ignore[union-attr]
-        elif frame := sys._current_frames().get(job.thread or 0):
-            frames = list(traceback.walk_stack(frame))[::-1]
-        else:
+        elif not (frames := without_gc(frames_of, job.thread or 0)):
             continue
         own = [i for i, (f, _) in enumerate(frames) if f.f_code.co_name in ("enter", "_run_async")]
         lines = traceback.StackSummary.extract(iter(frames[own[0] + 1 if own else 0 :])).format()

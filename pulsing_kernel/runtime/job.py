@@ -11,6 +11,7 @@ from pulsing_kernel.protocol.errors import Code, Deadlock, ServiceError
 from pulsing_kernel.protocol.frames import STREAM_WINDOW
 from pulsing_kernel.transport import attachment, interrupts, reactor
 from pulsing_kernel.transport.call import Call
+from pulsing_kernel.transport.collector import without_gc
 
 if TYPE_CHECKING:
     import asyncio
@@ -40,17 +41,12 @@ class Caller:
 
 
 class Job:
-    name = "a call"
-    cancelled = False
-    interrupted = False
-    thread: int | None = None  # while plain code of the user's runs
-    task: "asyncio.Task[None] | None" = None
-    began = 0
-    items: Any = None  # a stream's generator
-    credit = STREAM_WINDOW
-    paused = False
-    attached: Any = ()
-    request_context: dict[str, Any] | None = None
+    __slots__ = (  # for the same reason as a Call's
+        *("actor", "caller", "kind", "ident", "cell", "payload", "name", "cancelled", "paused"),
+        *("interrupted", "thread", "task", "began", "items", "credit", "attached"),
+        "request_context",
+    )
+    began: int
 
     def __init__(
         self, actor: "Actor", caller: Caller, kind: int, ident: int, cell: int, payload: Any
@@ -61,6 +57,14 @@ class Job:
         self.ident = ident
         self.cell = cell
         self.payload = payload
+        self.name = "a call"
+        self.cancelled = self.interrupted = self.paused = False
+        self.thread: int | None = None  # while plain code of the user's runs
+        self.task: asyncio.Task[None] | None = None
+        self.items: Any = None  # a stream's generator
+        self.credit = STREAM_WINDOW
+        self.attached: Any = ()
+        self.request_context: dict[str, Any] | None = None
 
     @interrupts.exposed
     def enter(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -78,12 +82,20 @@ class Job:
             return
         elif thread == threading.main_thread().ident:
             signal.pthread_kill(thread, signal.SIGINT)
-        elif interrupts.may_raise(sys._current_frames().get(thread)):
-            self.interrupted = True
-            error = ctypes.py_object(KeyboardInterrupt)
-            ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), error)
-        else:
+        elif not without_gc(self._raise_in, thread):
             reactor.current().later(0.001, self.interrupt)
+
+    def _raise_in(self, thread: int) -> bool:
+        arguments = ctypes.c_ulong(thread), ctypes.py_object(KeyboardInterrupt)
+        raise_soon = ctypes.pythonapi.PyThreadState_SetAsyncExc
+        if (frame := sys._current_frames().get(thread)) is None:
+            return False
+        position = frame.f_lasti
+        # The thread may have moved on during the check. After the check, it gets no turn.
+        if interrupts.may_raise(frame) and frame.f_lasti == position and self.thread == thread:
+            self.interrupted = True
+            raise_soon(*arguments)
+        return self.interrupted
 
     def blocked_on(self, call: Call[Any]) -> Callable[[], object]:
         """Tell the node whom this job waits for. It refuses a wait that closes a cycle."""

@@ -41,14 +41,11 @@ class Window(ctypes.c_char * (1 << 46)):  # type: ignore[misc]
 class Region:
     """Owns a descriptor and its mapping. The memory is freed with its last holder anywhere."""
 
-    address = 0
-    fd = -1
-    shared = False
-    described = 0  # arrays in it whose shape the node has been told
-
     def __init__(self, fd: int, kind: str) -> None:
         self.fd = fd
         self.kind = kind
+        self.address, self.shared = 0, False  # for `__del__`, if it cannot be mapped
+        self.described = 0  # arrays in it whose shape the node has been told
         status = os.fstat(fd)
         self.id, self.size = status.st_ino, status.st_size
         self.address = linux.map_file(fd, self.size, private=kind in (READONLY, FROZEN))

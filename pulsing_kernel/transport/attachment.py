@@ -51,8 +51,7 @@ class Attachment:
         open: Callable[[Any, list[Descriptor]], Any] | None = None,
     ) -> Call[Any]:
         """Ask the node. `open` makes the result from the answer and its descriptors."""
-        call: Call[Any] = Call()
-        call.label, call.source = f"the node's {operation}", self.source
+        call: Call[Any] = Call(f"the node's {operation}", self.source)
 
         def then(answer: Any, fds: list[Descriptor]) -> None:
             if isinstance(answer, ServiceError):

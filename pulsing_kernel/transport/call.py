@@ -2,8 +2,10 @@
 
 import threading
 import time
+from _thread import RLock
 from collections.abc import Callable, Generator
 from contextvars import ContextVar
+from types import TracebackType
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from pulsing_kernel.transport import interrupts, threads
@@ -18,6 +20,7 @@ PATIENCE = 0.02  # how long a waiter reads the socket itself before it leaves th
 SLICE = 0.05  # a wait that lasts this long is checked for deadlock
 _LOOP_TURN = 0.001  # an event loop gets a turn this often, however fast the answers come
 _EMPTY_TURN = 100e-6  # a turn with nothing to do is over sooner
+_next_turn = 0.0
 
 
 class Blocker(Protocol):
@@ -42,16 +45,23 @@ class Raised:
 class Call(Generic[T]):
     """The future result of a call that has been sent. Any thread or event loop may wait for it."""
 
-    finished = False
-    failed = False  # known to have failed, without opening it
-    label = "call"
-    source: Source | None = None  # where the answer will arrive
-    _value: Any = None
-    _error: BaseException | None = None
-    _open: Callable[[Any], Any] | None = None  # turns `_value` into the result, on first use
-    _cancelled = False
-    _watchers: list[Callable[[], object]] | None = None
-    _next_turn = 0.0
+    # Python 3.11 can crash when two threads each add an attribute to one instance dictionary.
+    __slots__ = (
+        *("__weakref__", "finished", "failed", "label", "source", "_value", "_error", "_frames"),
+        *("_open", "_opening", "_cancelled", "_watchers"),
+    )
+    _value: Any
+    _frames: TracebackType | None  # of `_error`, before any waiter raised it
+    _opening: RLock | None
+
+    def __init__(self, label: str = "call", source: Source | None = None) -> None:
+        self.label = label
+        self.source = source  # where the answer will arrive
+        self.finished = self._cancelled = False
+        self.failed = False  # known to have failed, without opening it
+        self._error: BaseException | None = None
+        self._open: Callable[[Any], Any] | None = None  # turns `_value` into the result, once
+        self._watchers: list[Callable[[], object]] | None = None
 
     def result(self, timeout: float | None = None) -> T:
         """Block for the result, or raise the call's exception.
@@ -60,8 +70,7 @@ class Call(Generic[T]):
         """
         if (error := self.exception(timeout)) is not None:
             __tracebackhide__ = True
-            # Each raise adds the caller's frames, which a later one must not show again.
-            raise error.with_traceback(self.__dict__.setdefault("_frames", error.__traceback__))
+            raise error.with_traceback(self._frames)
         return self._value  # type: ignore[no-any-return]
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
@@ -107,13 +116,14 @@ class Call(Generic[T]):
             self.watch(lambda: threads.callbacks.submit(lambda: callback(self)))
 
     def __await__(self) -> Generator[Any, None, T]:
+        global _next_turn
         import asyncio
 
         try:
-            if (began := time.monotonic()) > Call._next_turn:
+            if (began := time.monotonic()) > _next_turn:
                 yield
                 now = time.monotonic()  # if other tasks ran, the next call lets them in again
-                Call._next_turn = now + _LOOP_TURN * (now - began < _EMPTY_TURN)
+                _next_turn = now + _LOOP_TURN * (now - began < _EMPTY_TURN)
             if not self.finished:
                 self.attend(0)
             if not self.finished:
@@ -155,10 +165,13 @@ class Call(Generic[T]):
         cancelled: bool = False,
     ) -> bool:
         """Settle the call, unless it is settled already."""
+        opening = None if open is None else RLock()
         # No thread switch can fall between these lines: none of them calls or loops.
         if self.finished:
             return False
-        self._value, self._error, self._open = value, error, open
+        self._value, self._opening, self._open = value, opening, open
+        if error is not None:
+            self._error, self._frames = error, error.__traceback__
         if failed or error is not None:
             self.failed, self._cancelled = True, cancelled
         self.finished = True
@@ -198,17 +211,19 @@ class Call(Generic[T]):
             watcher()
 
     def _unpack(self) -> None:
-        with self.__dict__.setdefault("_opening", threading.RLock()):
+        if self._opening is None:
+            return
+        with self._opening:
             if self._open is not None:
                 try:
-                    self._value = self._open(self._value)
-                    if type(self._value) is Raised:
-                        self._value, self._error = None, self._value.error
+                    value = self._open(self._value)
                 except BaseException as error:
                     if error.__class__ is KeyboardInterrupt:
                         raise
-                    self._value, self._error = None, error
-                self._open = None
+                    value = Raised(error)
+                if type(value) is Raised:
+                    self._error, self._frames = value.error, value.error.__traceback__
+                self._value, self._open = value, None
 
     def _sleep(self, timeout: float | None) -> None:
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout - PATIENCE)

@@ -5,24 +5,22 @@ array: the bytes themselves, or an offset into one of the regions that are attac
 """
 
 import errno
-import gc
 import marshal
 import os
 import pickle
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from pulsing_kernel.shm import counters, pool
 from pulsing_kernel.shm.counters import COPIED_BYTES, FALLBACKS, ZERO_COPY_BYTES
 from pulsing_kernel.shm.region import FROZEN, POOLED, Region
 from pulsing_kernel.transport import interrupts, reactor
 from pulsing_kernel.transport.channel import close_all
+from pulsing_kernel.transport.collector import without_gc
 from pulsing_kernel.transport.link import Descriptor
 from pulsing_kernel.transport.pickling import Chunks, Pickler, arrays
-
-T = TypeVar("T")
 
 PLAIN = frozenset({int, float, bool, type(None), complex})
 INLINE_BYTES = 48 << 10  # what a frame carries itself
@@ -53,7 +51,7 @@ def is_plain(values: Iterable[Any]) -> bool:
 def pack(value: object, *, frozen: bool = False) -> Packed:
     """Take a value apart. A frozen parcel can be opened many times; any other, once."""
     pickler = _Packer()
-    data = _without_gc(pickler.dump_chunks, value)
+    data = without_gc(pickler.dump_chunks, value)
     size = data.nbytes
     if not pickler.deferred and size <= INLINE_BYTES:
         return data.tobytes(), (), size
@@ -205,18 +203,7 @@ def unpack(body: bytes, attached: Attached = ()) -> Any:
         source = attached[index]
         view = source.view(offset, size) if isinstance(source, Region) else source[offset:][:size]
         buffers.append(bytearray(view) if copy and buffers else view)
-    return _without_gc(pickle.loads, buffers[0], buffers=buffers[1:])
-
-
-def _without_gc(function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
-    """It would go through pickle's new objects again and again, and find no garbage."""
-    if not gc.isenabled():
-        return function(*args, **kwargs)
-    try:
-        gc.disable()
-        return function(*args, **kwargs)
-    finally:
-        gc.enable()
+    return without_gc(pickle.loads, buffers[0], buffers=buffers[1:])
 
 
 def weight(body: bytes, attached: Attached) -> int:

@@ -32,6 +32,7 @@ class OwnThread:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._starting = threading.Lock()
         self._stepping = False
+        self._ended: Callable[[], bool] = bool
 
     @interrupts.protected
     def serve(self, ended: Callable[[], bool], is_async: bool) -> None:

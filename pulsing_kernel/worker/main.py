@@ -57,8 +57,7 @@ def await_birth(
 ) -> tuple[Life, Surroundings]:
     """Wait to be told which actor to be. `parts` gives its arguments, if the node does not."""
     inbound = Inbound()
-    born: Call[tuple[Life, Surroundings]] = Call()
-    born.source = node.source
+    born: Call[tuple[Life, Surroundings]] = Call("the birth", node.source)
 
     def recipe() -> tuple[type, Any, Any]:
         # The one use empties the list, which frees their memory.

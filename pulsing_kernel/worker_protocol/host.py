@@ -88,14 +88,13 @@ class Worker:
         on_output: Callable[[str], object] | None = None,
     ) -> Call[Any]:
         """Given a Payload, the result is a Payload too. The timeout counts from the send."""
-        job = Job()
-        job.label, job.timeout, job.on_output = operation, timeout, on_output
+        job = Job(operation, timeout, on_output)
         self.submit(job, operation, body)
         return job
 
     def health(self, timeout: float | None = None) -> Call[Any]:
-        job = Job()
-        job.label, job.timeout, job.id = "health", timeout, next(self._ids)
+        job = Job("health", timeout)
+        job.id = next(self._ids)
         job.frame = frames.encode(messages.Health(job.id))
         self._admit(job)
         return job

@@ -29,15 +29,22 @@ class WorkerDied(ServiceError):
 class Job(Call[Any]):
     """A request to a worker. A subclass may make something else of its outcome."""
 
-    worker: "Worker | None" = None
-    id = 0
-    frame: bytearray
-    fds: Sequence[Descriptor] = ()
-    timeout: float | None = None
-    on_output: Callable[[str], object] | None = None
-    raw = False
-    preparatory = False  # it goes before the queue, and its answer is no proof of health
-    last = False  # its process ends once it has answered
+    def __init__(
+        self,
+        label: str,
+        timeout: float | None = None,
+        on_output: Callable[[str], object] | None = None,
+    ) -> None:
+        super().__init__(label)
+        self.timeout = timeout
+        self.on_output = on_output
+        self.worker: Worker | None = None
+        self.id = 0
+        self.frame = bytearray()
+        self.fds: Sequence[Descriptor] = ()
+        self.raw = False
+        self.preparatory = False  # it goes before the queue, and its answer is no proof of health
+        self.last = False  # its process ends once it has answered
 
     def on_text(self, text: str, is_log: bool) -> None:
         if self.on_output is not None and not is_log:

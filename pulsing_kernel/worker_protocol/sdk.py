@@ -104,8 +104,7 @@ class _Server:
         self._wire.wait_flushed(60)
 
     def request(self, service: str, operation: str, body: object) -> Call[Any]:
-        call: Call[Any] = Call()
-        call.label, call.source = f"{service} {operation}", self._source
+        call: Call[Any] = Call(f"{service} {operation}", self._source)
         if (payload := pack(body, lend=False)).arrays:
             raise ServiceError(Code.INVALID_ARGUMENT, "a request to a service carries no arrays")
         with self._wire.writing:
