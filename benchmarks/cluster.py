@@ -42,6 +42,7 @@ def main():
         "`map` of 100 trivial items": mapped(1),
         "`map` of 100 items of 2 ms": mapped(150_000),
         "Ordinary 1 MB argument": called("read", array, array),
+        "... written to": called("write", array, array),
         "Read-only shared 100 MB argument": called("read", shared, stored),
     }
     table("Work", 'placement="ray"', "Plain Ray", "Time over Ray's", "Target")

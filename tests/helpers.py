@@ -59,6 +59,14 @@ def family(pid):
     return [pid, *(child.pid for child in psutil.Process(pid).children(recursive=True))]
 
 
+def file_behind(array):
+    with open("/proc/self/maps") as maps:
+        for span, *_, file in (line.split(maxsplit=5) for line in maps):
+            low, high = (int(end, 16) for end in span.split("-"))
+            if low <= array.ctypes.data < high:
+                return file
+
+
 class Gate:
     """A FIFO: an actor blocks in `wait` until the test calls `open`."""
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from helpers import Gate, eventually, family, run_script, wait_for_exit
+from helpers import Gate, eventually, family, file_behind, run_script, wait_for_exit
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
@@ -224,6 +224,14 @@ def test_the_rules_hold_inside_containers_frames_and_tables(box):
     assert np.shares_memory(column.to_numpy(), shared)
 
 
+def test_a_slice_of_a_text_column_travels_without_the_rest(box):
+    frame = pd.DataFrame({"s": [f"row {i}" for i in range(200_000)]})
+    for part in (frame[100:200], frame[1:]):
+        before = transport()["copied_bytes"]
+        assert box.run(same, part).result().equals(part)
+        assert transport()["copied_bytes"] - before < 50 * len(part)
+
+
 def test_hundreds_of_large_arrays_fit_in_one_call(box):
     arrays = [np.full(40_000, i) for i in range(100)] + [pk.shm.zeros(70_000) for _ in range(300)]
     back = box.run(same, arrays).result()
@@ -306,9 +314,10 @@ def test_memory_is_freed_when_every_process_is_killed(kernel):
 
 
 def test_dev_shm_is_not_used_and_too_much_is_a_catchable_error(box):
-    used = os.statvfs("/dev/shm").f_bfree
-    assert box.run(np.sum, pk.shm.share(np.ones(256 << 20, "u1"))).result() == 256 << 20
-    assert used - os.statvfs("/dev/shm").f_bfree < 1000
+    shared = pk.shm.share(np.ones(256 << 20, "u1"))
+    assert box.run(np.sum, shared).result() == 256 << 20
+    assert file_behind(shared).startswith("/memfd:")
+    assert box.run(file_behind, shared).result().startswith("/memfd:")
     huge = np.broadcast_to(np.ones(1), (1 << 40,))
     for attempt in (
         lambda: pk.shm.empty(1 << 40),

@@ -26,6 +26,7 @@ from pulsing_kernel.transport import attachment, failures, interrupts, parcel, r
 from pulsing_kernel.transport.call import Call, Raised, current_job
 from pulsing_kernel.transport.channel import Channel
 from pulsing_kernel.transport.parcel import is_plain
+from pulsing_kernel.transport.text import uncopied
 
 if TYPE_CHECKING:
     from pulsing_kernel.client.route import Route
@@ -62,7 +63,7 @@ class Connection:
 
     def __init__(self, route: "Route") -> None:
         self.route = route
-        self.source: reactor.Source | None = None
+        self.source: reactor.Inlet | None = None
         self.closed = True
         self.pending: dict[int, ActorCall] = {}
         self.over = threading.Event()  # the node has said how this life ended
@@ -70,7 +71,7 @@ class Connection:
         self._bytes = 0
         self._room: list[Call[None]] = []
 
-    def pack(self, message: Any, name: str, args: Any, kwargs: Any) -> tuple[Any, Any, int]:
+    def pack(self, name: str, args: Any, kwargs: Any) -> tuple[Any, Any, int]:
         raise NotImplementedError
 
     def transmit(self, kind: int, ident: int, cell: int, body: Any, attached: Any) -> bool:
@@ -97,7 +98,7 @@ class Connection:
         pending, source = self.pending, self.source
         if len(pending) >= MAILBOX_CALLS or self._bytes > MAILBOX_BYTES:
             self._wait_for_room()
-        body, attached, size = packed or self.pack((name, args, kwargs), name, args, kwargs)
+        body, attached, size = packed or self.pack(name, args, kwargs)
         ident = call.ident = next(self._ids)
         call.connection, call.name, call.kind = self, name, kind
         call.label, call.source, call.size = f"{self.route.name}.{name}", source, size
@@ -186,12 +187,14 @@ class Waiter(Call[None]):
 class ParcelConnection(Connection):
     """To an actor in another process."""
 
+    borrows = False  # `transmit` copies the arrays itself
+
     @interrupts.exposed
-    def pack(self, message: Any, name: str, args: Any, kwargs: Any) -> tuple[Any, Any, int]:
+    def pack(self, name: str, args: Any, kwargs: Any) -> tuple[Any, Any, int]:
         if is_plain(args) and (not kwargs or is_plain(kwargs.values())):
-            return dumps(message, 5), (), 0
+            return dumps((name, args, kwargs), 5), (), 0
         try:
-            return parcel.pack(message)
+            return parcel.pack((name, [*map(uncopied, args)], kwargs), borrow=self.borrows)
         except Exception as error:
             raise self.route.unsendable(name, args, kwargs, error) from None
 

@@ -1,6 +1,5 @@
 """Digests that are equal across kernels when code and values are. A pickle's are not."""
 
-import copyreg
 import dis
 import os
 import sys
@@ -106,9 +105,7 @@ class _Digester:
                 return [memoryview(bytes(value))]
             if "descriptor" in type(value).__name__:
                 return [value.__name__]
-            reducer = pickler.dispatch_table.get(type(value)) or copyreg.dispatch_table.get(
-                type(value)
-            )
+            reducer = pickler.dispatch_table.get(type(value))
             reduced = reducer(value) if reducer else value.__reduce_ex__(5)
         if isinstance(reduced, str):
             return [reduced]

@@ -96,7 +96,7 @@ class LocalConnection(Connection, Caller):
         self.closed = False
 
     @interrupts.exposed
-    def pack(self, message: Any, name: str, args: Any, kwargs: Any) -> tuple[Any, Any, int]:
+    def pack(self, name: str, args: Any, kwargs: Any) -> tuple[Any, Any, int]:
         args, kwargs, size = _copies(args, kwargs)
         return (name, args, kwargs), (), size
 

@@ -15,7 +15,7 @@ T = TypeVar("T")
 class Flow(ActorCall):
     """The call behind a stream. It finishes when the generator has."""
 
-    def __init__(self, label: str = "stream", source: reactor.Source | None = None) -> None:
+    def __init__(self, label: str = "stream", source: reactor.Inlet | None = None) -> None:
         super().__init__(label, source)
         self.items: deque[tuple[Any, Opener, int]] = deque()
         self.waiters: list[Waiter] = []

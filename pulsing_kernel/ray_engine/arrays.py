@@ -13,7 +13,8 @@ from pulsing_kernel.protocol.errors import Unsendable
 from pulsing_kernel.ray_engine import cluster
 from pulsing_kernel.shm import counters, pool, slabs
 from pulsing_kernel.shm.region import POOLED, READONLY, SHARED, Region
-from pulsing_kernel.transport.parcel import Packed
+from pulsing_kernel.transport import parcel
+from pulsing_kernel.transport.parcel import OWN_BUFFER_BYTES, Packed
 
 WRITABLE = (
     "a writable shared array cannot be one array across machines. Share it with readonly=True "
@@ -60,17 +61,32 @@ def export(packed: Packed, *, store: bool) -> tuple[bytes, list[Piece], int]:
             pieces.append(stored(region, start, length))
         else:
             memory = loans[region][offset:] if region in loans else region.view(offset, size)
-            places[number] = len(pieces), 0, size, True
+            places[number] = len(pieces), 0, size, size < OWN_BUFFER_BYTES
             pieces.append(as_piece(memory[:size]))
     return marshal.dumps(places), pieces, copied
 
 
+def detached(pieces: Sequence[Piece]) -> list[Piece]:
+    """With writable copies of the large ones. A stored piece stays where it lies."""
+    return [
+        as_piece(parcel.pooled_copy(p)) if getattr(p, "nbytes", 0) >= OWN_BUFFER_BYTES else p
+        for p in pieces
+    ]
+
+
 def fetch(pieces: Sequence[Piece]) -> list[memoryview] | Exception:
-    """What `parcel.unpack` takes. A stored piece is read where it lies."""
+    """What `parcel.unpack` takes."""
     try:
-        return [(ray.get(p) if isinstance(p, ray.ObjectRef) else p).data for p in pieces]
+        return [read(piece) for piece in detached(pieces)]
+    except (OSError, MemoryError) as error:
+        return error
+
+
+def read(piece: Piece) -> memoryview:
+    try:
+        return memoryview(ray.get(piece) if isinstance(piece, ray.ObjectRef) else piece)
     except ray.exceptions.RayError as error:
-        return OSError(f"Ray could not bring an array to this machine: {error}")
+        raise OSError(f"Ray could not bring an array to this machine: {error}") from None
 
 
 def as_piece(memory: memoryview) -> Piece:

@@ -3,9 +3,7 @@
 import socket
 import threading
 import time
-from collections import deque
 from collections.abc import Sequence
-from concurrent.futures import Future
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any
@@ -18,6 +16,7 @@ from pulsing_kernel.client.route import Route
 from pulsing_kernel.protocol.errors import ServiceError
 from pulsing_kernel.protocol.records import Options
 from pulsing_kernel.ray_engine import arrays, cluster
+from pulsing_kernel.ray_engine.exchanges import Exchanges
 from pulsing_kernel.ray_engine.host import Host
 from pulsing_kernel.ray_engine.tunnel import (
     DIRECT,
@@ -44,14 +43,17 @@ def _host_class() -> Any:
 
 
 class RayConnection(ParcelConnection):
+    borrows = True
+
     def __init__(self, route: Route, bridge: "Bridge") -> None:
         super().__init__(route)
         self.transmit = partial(bridge.post, DIRECT)  # type: ignore[method-assign]
         self.flush = bridge.flush  # type: ignore[method-assign]
+        self.source = bridge.exchanges
         self.closed = False
 
-    def pack(self, message: Any, name: str, args: Any, kwargs: Any) -> tuple[Any, Any, int]:
-        return self.portable(super().pack(message, name, args, kwargs))
+    def pack(self, name: str, args: Any, kwargs: Any) -> tuple[Any, Any, int]:
+        return self.portable(super().pack(name, args, kwargs))
 
     def portable(self, packed: Packed) -> tuple[Any, Any, int]:
         return arrays.export(packed, store=True)
@@ -67,11 +69,10 @@ class Bridge(Tunnel):
 
     def __init__(self, route: Route) -> None:
         super().__init__(first_lane=3)
+        self.exchanges = Exchanges(self._on_return)
         self.connection = RayConnection(route, self)
         self._lock = threading.RLock()
-        self._applying = threading.RLock()
         self._outbox: list[Frame] = []
-        self._exchanges: deque[Future[Any]] = deque()
         self._sent = 0
         self._session = cluster.session()
         self._actor: Any = None
@@ -126,8 +127,11 @@ class Bridge(Tunnel):
         with self._lock:
             if self._cause is not None:
                 return False
+            goes_now = self._exchange and len(self.exchanges.open) < MOST_EXCHANGES
+            if attached and lane == DIRECT and not goes_now:  # the caller may change its arrays
+                attached = arrays.detached(attached)
             self._outbox.append((lane, kind, ident, cell, body, attached))
-            if len(self._exchanges) < MOST_EXCHANGES:
+            if goes_now:
                 self._pump()
         return True
 
@@ -158,7 +162,7 @@ class Bridge(Tunnel):
     def _pump(self) -> None:
         """Send what is waiting, and keep an exchange open for what the actor has to say."""
         with self._lock:
-            waiting = len(self._exchanges)
+            waiting = len(self.exchanges.open)
             if not self._exchange or waiting == MOST_EXCHANGES or (waiting and not self._outbox):
                 return
             if not ray.is_initialized():  # the call would start a cluster on this machine
@@ -166,25 +170,23 @@ class Bridge(Tunnel):
             frames, self._outbox = self._outbox, []
             _count(frames)
             try:
-                future = self._exchange(encode(self._sent, frames)).future()
+                reference = self._exchange(encode(self._sent, frames))
             except Exception as error:
                 return self._lose(error)
             self._sent += 1
-            self._exchanges.append(future)
-        future.add_done_callback(self._on_return)
+            self.exchanges.add(reference)
 
-    def _on_return(self, _: object) -> None:
-        """Runs on Ray's own thread, which must not wait for the lock: its holder may need it."""
-        exchanges = self._exchanges
-        with self._applying:
-            while exchanges and exchanges[0].done():
-                try:
-                    frames = decode(exchanges.popleft().result())[1]
-                    _count(frames)
-                    self.apply(frames)
-                except Exception as error:
-                    return threads.workers.submit(partial(self._lose, error))
-        if self._outbox or not exchanges:
+    def _on_return(self, batch: Any) -> None:
+        """May run on Ray's own thread, which must not wait for the lock: its holder may need it."""
+        try:
+            if isinstance(batch, Exception):
+                raise batch
+            frames = decode(batch)[1]
+            _count(frames)
+            self.apply(frames)
+        except Exception as error:
+            return threads.workers.submit(partial(self._lose, error))
+        if self._outbox or not self.exchanges.open:
             threads.workers.submit(self._pump)
 
     def _lose(self, error: Exception) -> None:

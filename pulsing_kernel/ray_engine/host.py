@@ -59,7 +59,7 @@ class Host:
         if backend := around["env"].get("MPLBACKEND"):
             os.environ["MPLBACKEND"] = backend
         self._end.welcome(life.actor)
-        worker.serve(life)
+        worker.serve(life, reads=False)
         node.link.channel.wait_flushed(5)
         node.close()
 
@@ -84,9 +84,9 @@ class _FarEnd(Tunnel):
     def __init__(self) -> None:
         super().__init__(first_lane=4)
         self._lock = threading.Lock()
-        self._next = threading.Condition(self._lock)
         self._arrived = 0
         self._waiting: deque[SimpleQueue[None]] = deque()  # a bell for each exchange
+        self._ahead: dict[int, SimpleQueue[None]] = {}  # of those that came before their turn
         self._outbox: list[Frame] = []
         self._counts = b""
         self._spawner: _Spawner | None = None
@@ -119,26 +119,33 @@ class _FarEnd(Tunnel):
     def exchange(self, number: int, frames: list[Frame]) -> Any:
         bell: SimpleQueue[None] = SimpleQueue()
         waiting = self._waiting
-        with self._next:  # Ray does not keep the order of calls to a threaded actor
-            self._next.wait_for(lambda: self._arrived == number)
+        with self._lock:
+            if number != self._arrived:  # Ray does not keep the order of calls to a threaded actor
+                self._ahead[number] = bell
+        if number in self._ahead:
+            bell.get()
+            del self._ahead[number]
         self.apply(frames)
-        with self._next:
+        with self._lock:
             self._arrived += 1
-            self._next.notify_all()
+            if self._arrived in self._ahead:
+                self._ahead[self._arrived].put(None)
             waiting.append(bell)
             if self._outbox or len(waiting) == MOST_EXCHANGES:  # the spawner needs one back
                 waiting[0].put(None)
-        while not self._is_due(bell):
+        while not self._is_due(bell, holds_arrays=any(frame[5] for frame in frames)):
             continue
         with self._lock:
             waiting.popleft()
             frames, self._outbox = self._outbox, []
-            self._counts = counts = counters.own.first_slots()
+            self._counts = counts = counters.own.first_slots.tobytes()
         return encode(number, [(COUNTS, 0, 0, 0, counts, ()), *frames])
 
-    def _is_due(self, bell: SimpleQueue[None]) -> bool:
+    def _is_due(self, bell: SimpleQueue[None], holds_arrays: bool) -> bool:
+        """Ray keeps an exchange's arrays in its store for as long as the exchange is open."""
         try:
             bell.get(timeout=_COUNTS_SECONDS)
         except Empty:
-            return self._waiting[0] is bell and self._counts != counters.own.first_slots()
+            news = self._counts != counters.own.first_slots.tobytes()
+            return self._waiting[0] is bell and (news or holds_arrays)
         return True

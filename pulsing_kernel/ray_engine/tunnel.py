@@ -77,7 +77,7 @@ class Tunnel:
                 self.on_direct(kind, ident, cell, body, attached)
             elif number == COUNTS:
                 if self.table is not None:
-                    self.table.region.view(0, len(body))[:] = body
+                    self.table.first_slots[:] = body
             elif kind == CLOSE:
                 self.close_lane(number)
             else:
@@ -154,10 +154,9 @@ class Tunnel:
         if kind == COUNTERS:
             self.table = counters.Table()
             return self.table.region
-        if isinstance(fetched := arrays.fetch([value]), Exception):
-            raise fetched
-        region = Region.create(kind, len(fetched[0]))
-        region.write(0, fetched[0])
+        data = arrays.read(value)
+        region = Region.create(kind, len(data))
+        region.write(0, data)
         return region
 
 

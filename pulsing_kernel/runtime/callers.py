@@ -22,6 +22,7 @@ from pulsing_kernel.runtime.job import Caller, Job
 from pulsing_kernel.transport import attachment, failures, parcel, reactor
 from pulsing_kernel.transport.channel import Channel
 from pulsing_kernel.transport.parcel import PLAIN
+from pulsing_kernel.transport.text import uncopied
 
 # Run before an answer leaves, while `attachment.printed` is set.
 output_flushers: list[Callable[[], object]] = []
@@ -93,7 +94,7 @@ class ParcelCaller(Caller):
         if parcel.is_plain((value,)):
             return dumps(value, 5), (), 0
         try:
-            return parcel.pack(value)
+            return parcel.pack(uncopied(value))
         except Exception as error:
             from pulsing_kernel.transport.captures import unsendable
 

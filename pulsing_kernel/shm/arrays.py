@@ -117,11 +117,13 @@ def from_buffer(buffer: Any) -> Span | Array:
     return shared[0] if shared else array
 
 
-def is_shared_arrow_column(value: Any) -> bool:
-    """pandas copies the chunks of such a column, a string column say, when it pickles one."""
-    if "_pa_array" not in getattr(value, "__dict__", ()):
+def goes_as_it_is(column: Any) -> bool:
+    """pandas copies an Arrow column to pickle it, which is of use only for a slice of one."""
+    if (data := getattr(column, "__dict__", {}).get("_pa_array")) is None:
         return False
-    buffers = [buffer for chunk in value._pa_array.chunks for buffer in chunk.buffers() if buffer]
+    if data.num_chunks == 1 and data.get_total_buffer_size() <= 1.1 * data.nbytes:
+        return True
+    buffers = [buffer for chunk in data.chunks for buffer in chunk.buffers() if buffer]
     return any(regions.containing(buffer.address) for buffer in buffers)
 
 

@@ -48,13 +48,10 @@ class Table:
     def __init__(self, region: Region | None = None) -> None:
         self.region = region or Region.create(COUNTERS, SLOTS * _SLOT_BYTES)
         self.process = self.slot(0)
+        self.first_slots = self.region.view(0, 2 * _SLOT_BYTES)  # all that a worker counts
 
     def slot(self, index: int) -> memoryview:
         return self.region.view(index * _SLOT_BYTES, _SLOT_BYTES).cast("Q")
-
-    def first_slots(self) -> bytes:
-        """All that a worker counts: the figures of its process and of its one actor."""
-        return bytes(self.region.view(0, 2 * _SLOT_BYTES))
 
     def clear(self, index: int) -> None:
         self.region.view(index * _SLOT_BYTES, _SLOT_BYTES)[:] = bytes(_SLOT_BYTES)

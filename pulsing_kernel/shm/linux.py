@@ -75,32 +75,30 @@ def map_file(fd: int, size: int, *, private: bool, at: int | None = None) -> int
 
 def prefault(address: int, size: int) -> None:
     """Fill the page tables in one call. Kernels before 5.14 decline, and fault page by page."""
-    _libc.madvise(address, size, _MADV_POPULATE_READ)
+    skew = address % mmap.PAGESIZE
+    _libc.madvise(address - skew, size + skew, _MADV_POPULATE_READ)
 
 
-def use_huge_pages(fd: int, offset: int, size: int) -> int:
-    """Give the start of a range that is about to be written huge pages. Returns how much got them.
+def use_huge_pages(fd: int, start: int, end: int) -> None:
+    """Give huge pages to a range that is about to be written.
 
     It stops when they cost more than they save: before Linux 6.1, when memory is fragmented, or
     when a hypervisor has taken them back.
     """
-    start, end = offset // _HUGE * _HUGE, (offset + size) // _HUGE * _HUGE
     room = _libc.mmap(None, 2 * _HUGE, 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
     if room == _MAP_FAILED:
-        return 0
-    aligned, page, slow = -(-room // _HUGE) * _HUGE, start, 0
+        return
+    aligned = -(-room // _HUGE) * _HUGE
     try:
-        while page < end and slow < 2:
+        for page in range(start // _HUGE * _HUGE, end - _HUGE + 1, _HUGE):
             began = time.thread_time()
-            os.pwrite(fd, b"\0", max(page, offset))  # Linux wants one small page to begin with
+            os.pwrite(fd, b"\0", max(page, start))  # Linux wants one small page to begin with
             _libc.mmap(aligned, _HUGE, mmap.PROT_READ, mmap.MAP_SHARED | _MAP_FIXED, fd, page)
-            if _libc.madvise(aligned, _HUGE, _MADV_COLLAPSE):
+            refused = _libc.madvise(aligned, _HUGE, _MADV_COLLAPSE)
+            if refused or time.thread_time() - began > _HUGE_SECONDS:
                 break
-            page += _HUGE
-            slow += time.thread_time() - began > _HUGE_SECONDS
     finally:
         unmap(room, 2 * _HUGE)
-    return max(page - offset, 0)
 
 
 def raise_descriptor_limit() -> int:

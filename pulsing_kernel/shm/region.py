@@ -15,7 +15,8 @@ POOLED = "pooled"  # carries an ordinary array to one receiver, then is used aga
 FROZEN = "frozen"  # never changes; each reader gets its own copy-on-write pages
 COUNTERS = "counters"
 
-_HUGE_SIZE = 16 << 20  # from here on, huge pages are worth asking for
+_LARGE_SIZE = 16 << 20  # from here on, huge pages and helping threads are worth their cost
+_PIECE, _MOST_HELPERS = 2 << 20, 4
 _CHECKED_SIZE = 8 << 20  # smaller requests are not worth asking how much memory is free
 
 _lock = threading.RLock()  # re-entrant, because collecting a region takes it
@@ -85,15 +86,30 @@ class Region:
         return Window.open(self, offset, size)
 
     def write(self, offset: int, data: memoryview) -> None:
-        """Fill pages that are still untouched: twice as fast as faulting them in one by one."""
-        if len(data) >= _HUGE_SIZE and self.kind in (SHARED, POOLED):
-            done = linux.use_huge_pages(self.fd, offset, len(data))
-            linux.prefault(self.address + offset // 4096 * 4096, done)
-            self.view(offset, done)[:] = data[:done]
-            data, offset = data[done:], offset + done
-        while data:
-            written = os.pwrite(self.fd, data, offset)
-            data, offset = data[written:], offset + written
+        """Fill pages that are still untouched: twice as fast as faulting them in one by one.
+
+        Only one thread at a time can write to a file, but others can help through its mapping.
+        """
+        pieces = iter([(offset + at, data[at : at + _PIECE]) for at in range(0, len(data), _PIECE)])
+
+        def assist() -> None:
+            for start, piece in pieces:
+                linux.prefault(self.address + start, len(piece))
+                self.view(start, len(piece))[:] = piece
+
+        helpers = []
+        if len(data) >= _LARGE_SIZE and self.kind in (SHARED, POOLED):
+            linux.use_huge_pages(self.fd, offset, offset + len(data))
+            count = min(len(os.sched_getaffinity(0)) - 1, _MOST_HELPERS)
+            helpers = [threading.Thread(target=assist) for _ in range(count)]
+        for helper in helpers:
+            helper.start()
+        for start, piece in pieces:
+            while piece:
+                written = os.pwrite(self.fd, piece, start)
+                start, piece = start + written, piece[written:]
+        for helper in helpers:
+            helper.join()
 
     def close_descriptor(self) -> None:
         """Keep only the mapping. The region can then no longer be sent on."""

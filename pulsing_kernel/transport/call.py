@@ -9,7 +9,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from pulsing_kernel.transport import interrupts, threads
-from pulsing_kernel.transport.reactor import Source
+from pulsing_kernel.transport.reactor import Inlet
 
 if TYPE_CHECKING:
     import asyncio
@@ -54,7 +54,7 @@ class Call(Generic[T]):
     _frames: TracebackType | None  # of `_error`, before any waiter raised it
     _opening: RLock | None
 
-    def __init__(self, label: str = "call", source: Source | None = None) -> None:
+    def __init__(self, label: str = "call", source: Inlet | None = None) -> None:
         self.label = label
         self.source = source  # where the answer will arrive
         self.finished = self._cancelled = False

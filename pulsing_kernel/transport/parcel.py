@@ -25,7 +25,7 @@ from pulsing_kernel.transport.pickling import Chunks, Pickler, arrays
 PLAIN = frozenset({int, float, bool, type(None), complex})
 INLINE_BYTES = 48 << 10  # what a frame carries itself
 _SMALL_BYTES = 16 << 10
-_OWN_BUFFER_BYTES = 256 << 10  # a larger array is lent in a buffer of its own, not copied out
+OWN_BUFFER_BYTES = 256 << 10  # a larger array is lent in a buffer of its own, not copied out
 _MOST_OWN_BUFFERS = 32
 _LINGER_SECONDS = 1.0
 _LINGER_BYTES = 256 << 20
@@ -48,18 +48,42 @@ def is_plain(values: Iterable[Any]) -> bool:
     return True
 
 
-def pack(value: object, *, frozen: bool = False) -> Packed:
-    """Take a value apart. A frozen parcel can be opened many times; any other, once."""
+def pack(value: object, *, frozen: bool = False, borrow: bool = False) -> Packed:
+    """Take a value apart. A frozen parcel can be opened many times; any other, once.
+
+    With `borrow`, large arrays are not copied yet, and are `Borrowed` among the regions.
+    """
     pickler = _Packer()
     data = without_gc(pickler.dump_chunks, value)
     size = data.nbytes
     if not pickler.deferred and size <= INLINE_BYTES:
         return data.tobytes(), (), size
-    layout = _Layout(frozen)
+    layout = _Layout(frozen, borrow)
     places = [layout.place(memory) for memory in (data, *pickler.deferred)]
     layout.fill(places)
     counters.own.process[COPIED_BYTES] += layout.copied - size
     return marshal.dumps(places), list(layout.regions), layout.copied
+
+
+def pooled_copy(array: Any) -> memoryview:
+    """A writable copy of the array's bytes, for this process."""
+    layout = _Layout()
+    (place,) = layout.write([array], lend=True)
+    if isinstance(place, bytes):
+        return memoryview(bytearray(place))
+    return pool.Loan.take(*layout.regions)[pool.START :][: array.nbytes]
+
+
+class Borrowed:
+    """The sender's own memory, which must be copied before the sender goes on."""
+
+    kind = "borrowed"
+
+    def __init__(self, memory: memoryview) -> None:
+        self._memory = memory
+
+    def view(self, offset: int, size: int) -> memoryview:
+        return self._memory[offset : offset + size]
 
 
 class _Packer(Pickler):
@@ -77,8 +101,9 @@ class _Packer(Pickler):
 
 
 class _Layout:
-    def __init__(self, frozen: bool) -> None:
+    def __init__(self, frozen: bool = False, borrow: bool = False) -> None:
         self.frozen = frozen
+        self._borrow = borrow
         self.regions: dict[Region, int] = {}
         self.copied = 0
         self._inline = 0
@@ -97,23 +122,25 @@ class _Layout:
             return memory.tobytes()
         if self._lends(memory) and self._buffers < _MOST_OWN_BUFFERS and not self.frozen:
             self._buffers += 1
-            return self._write([memory], lend=True)[0]
+            if self._borrow and memory.flags.c_contiguous:
+                return self._index(Borrowed(arrays().raw_bytes(memory))), 0, size, False
+            return self.write([memory], lend=True)[0]
         return memory
 
     def fill(self, places: list[Any]) -> None:
         """Put all that is neither inline nor lent into one region."""
         rest = [i for i, place in enumerate(places) if type(place) not in (bytes, tuple)]
         if rest:
-            for i, place in zip(rest, self._write([places[i] for i in rest]), strict=True):
+            for i, place in zip(rest, self.write([places[i] for i in rest]), strict=True):
                 places[i] = place
 
     def _lends(self, memory: Any) -> bool:
-        return type(memory) is not Chunks and memory.nbytes >= _OWN_BUFFER_BYTES
+        return type(memory) is not Chunks and memory.nbytes >= OWN_BUFFER_BYTES
 
-    def _index(self, region: Region) -> int:
+    def _index(self, region: Any) -> int:
         return self.regions.setdefault(region, len(self.regions))
 
-    def _write(self, memories: list[Any], lend: bool = False) -> list[Place]:
+    def write(self, memories: list[Any], lend: bool = False) -> list[Place]:
         room = sum(memory.nbytes + 63 & ~63 for memory in memories) or 64
         try:
             if self.frozen:

@@ -60,6 +60,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 placed.pop(key) if key in placed else arrays().from_buffer(buffer.raw())
             )
 
+        # cloudpickle's own is a ChainMap, which costs a microsecond for each object.
+        self.dispatch_table = copyreg.dispatch_table | self._dispatch_table
         super().__init__(self._chunks, 5, on_buffer)
 
     def dumps(self, value: object) -> bytes:
@@ -88,8 +90,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if obj is getattr(sys.modules.get("dataclasses"), "MISSING", None):
             return "MISSING"  # a copy would count as a field's default
         if hasattr(kind, "__array__"):
-            if hasattr(kind, "__arrow_array__") and arrays().is_shared_arrow_column(obj):
-                return copyreg.__newobj__, (kind,), vars(obj).copy()  # type: ignore[attr-defined]
+            if hasattr(kind, "__arrow_array__") and arrays().goes_as_it_is(obj):
+                return copyreg.__newobj__, (kind,), vars(obj) | {"_cache": {}}  # type: ignore[attr-defined]
             return self.reduce_array(obj, self.defer)
         if isinstance(obj, BaseException):
             from tblib.pickling_support import pickle_exception

@@ -27,6 +27,19 @@ class Awaited(Protocol):
     def finished(self) -> bool: ...
 
 
+class Inlet(Protocol):
+    """Where answers arrive. `Source` says what these mean."""
+
+    claimed: bool
+    wanted: set[object]
+
+    def claim(self) -> None: ...
+
+    def release(self) -> None: ...
+
+    def attend(self, awaited: Awaited, patience: float) -> None: ...
+
+
 class Source:
     """Something to read, by whichever thread holds `reading`."""
 

@@ -31,13 +31,16 @@ class OwnThread:
         self._bell: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._loop: asyncio.AbstractEventLoop | None = None
         self._starting = threading.Lock()
-        self._stepping = False
+        self._reads = self._stepping = False
         self._ended: Callable[[], bool] = bool
 
     @interrupts.protected
-    def serve(self, ended: Callable[[], bool], is_async: bool) -> None:
-        """Work until `ended`. An actor gets an event loop only if it turns out to need one."""
-        self._thread = _get_ident()
+    def serve(self, ended: Callable[[], bool], is_async: bool, reads: bool) -> None:
+        """Work until `ended`. An actor gets an event loop only if it turns out to need one.
+
+        Unless it `reads`, other threads bring the calls, and it waits only for them.
+        """
+        self._thread, self._reads = _get_ident(), reads
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGINT, self._on_sigint)
         self._ended = ended
@@ -47,10 +50,11 @@ class OwnThread:
             work()
             if not self._actor.slots and ended():
                 return
-            if not self.finished:
+            if reads and not self.finished:
                 attend(self, PATIENCE)
+                if not self.finished:
+                    self._source.release()
             if not self.finished:
-                self._source.release()
                 self._asleep = True
                 if not self.finished:
                     self._bell.get()
@@ -65,7 +69,7 @@ class OwnThread:
                 self._soon(self._step)
         elif self._asleep:
             self._bell.put(None)
-        elif self._thread not in (None, _get_ident()):
+        elif self._reads and self._thread != _get_ident():
             self._inbound.ring()
 
     def start(self, coroutine: Coroutine[Any, Any, None]) -> None:
@@ -113,7 +117,7 @@ class OwnThread:
         self._actor.work()
         if self._ended():
             return self._get_loop().stop()
-        if not self.finished and not self._actor.running:
+        if self._reads and not self.finished and not self._actor.running:
             self._source.attend(self, 0)
             if self.finished:
                 self._actor.work()

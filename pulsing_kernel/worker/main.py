@@ -48,7 +48,7 @@ def main(link_fd: int) -> None:
     _settle_into(around)
     faulthandler.enable(2, all_threads=False)
     faulthandler.register(STACK_SIGNAL, 2)
-    serve(life)
+    serve(life, reads=True)
     sys.exit(life.exit_code)
 
 
@@ -80,13 +80,13 @@ def await_birth(
         node.source.release()
 
 
-def serve(life: Life) -> None:
+def serve(life: Life, *, reads: bool) -> None:
     """Run the actor on this thread until it has ended, and then let go of what it held."""
     output.capture(life.actor.id)
     rich_output.install()
     engine = life.actor.engine
     assert isinstance(engine, OwnThread)
-    engine.serve(lambda: life.ended, life.birth["is_async"])
+    engine.serve(lambda: life.ended, life.birth["is_async"], reads)
     for caller in list(life.actor.callers):
         if isinstance(caller, SocketCaller):
             caller.channel.wait_flushed(0.5)

@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import family, run_script, wait_for_exit
+from helpers import eventually, family, file_behind, run_script, wait_for_exit
 
 import pulsing_kernel as pk
 
@@ -51,11 +51,7 @@ def test_it_appears_with_its_host_and_takes_its_options(runner_class, capsys):
 
 def test_a_read_only_array_is_stored_once_and_read_in_place(runner_class):
     def mapping(array):
-        with open("/proc/self/maps") as maps:
-            for line in maps:
-                low, high = (int(end, 16) for end in line.split()[0].split("-"))
-                if low <= array.ctypes.data < high:
-                    return "plasma" in line, array.flags.writeable, float(array[-1])
+        return "plasma" in file_behind(array), array.flags.writeable, float(array[-1])
 
     weights = pk.shm.share(np.arange(2_000_000.0), readonly=True)
     small = pk.shm.share(np.arange(50_000.0), readonly=True)
@@ -73,6 +69,18 @@ def test_a_read_only_array_is_stored_once_and_read_in_place(runner_class):
     local = runner_class.options(placement="process").spawn()
     relayed = local.run(lambda far, a, b: far.run(np.dot, a, b).result(), runner, small, small + 0)
     assert relayed.result() == small @ small
+
+
+def test_an_ordinary_array_leaves_the_store_after_its_call(runner_class, local_ray):
+    def megabytes_used():
+        whole, free = local_ray.cluster_resources(), local_ray.available_resources()
+        return (whole["object_store_memory"] - free["object_store_memory"]) / 1e6
+
+    runner = runner_class.spawn()
+    assert runner.run(len, "").result() == 0
+    assert runner.run(len, np.ones(100_000_000, "u1")).result() == 100_000_000
+    _later = local_ray.put(np.ones(40_000_000, "u1"))  # a figure that has this is not stale
+    eventually(lambda: 40 <= megabytes_used() < 100)
 
 
 def test_a_writable_shared_array_is_refused_on_every_way_there(runner_class):

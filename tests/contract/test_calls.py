@@ -225,6 +225,22 @@ def test_an_ordinary_array_is_the_receivers_own(counter, size):
     assert not array.any()
 
 
+def test_an_array_arrives_as_it_was_when_the_call_was_made(counter):
+    array, calls = np.zeros(100_000), []
+    for number in range(40):  # before the actor has started, then faster than it answers
+        array[:] = number
+        calls.append(counter.echo(array))
+        if number == 10:
+            calls[-1].result()
+    assert [set(call.result()) for call in calls] == [{number} for number in range(40)]
+
+
+@pytest.mark.parametrize("end", ["", "é", "\ud800"], ids=["ASCII", "accent", "surrogate"])
+def test_a_long_string_arrives_whole(counter, end):
+    text = "some text " * 2_000_000 + end
+    assert (counter.echo(text).result() == text) is True
+
+
 def test_a_handle_offers_the_public_methods(counter):
     assert {"add", "count"} <= set(dir(counter))
     assert str(inspect.signature(counter.add)) == "(n: int = 1) -> int"

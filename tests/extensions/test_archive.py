@@ -8,10 +8,9 @@ import subprocess
 import sys
 from contextlib import closing, suppress
 
-import psutil
 import pytest
 from generating import COUNTER, states, version
-from helpers import eventually, family, wait_for_exit
+from helpers import eventually, family, run_script, wait_for_exit
 
 import pulsing_kernel as pk
 from pulsing_kernel.extensions import deploy, history, restore
@@ -139,26 +138,40 @@ def test_a_file_that_is_no_archive_is_named_and_left_as_it_is(folder):
     assert file.read_text() == "not a database " * 99
 
 
-def test_a_full_disk_is_named_and_harms_neither_the_archive_nor_the_service(folder):
-    deploy("s@1", COUNTER)
-    deploy("s@1", COUNTER + "# second")
-    add, large = pk.service("s@1").add, COUNTER + "#" * 500_000
-    node = psutil.Process(pk.request("runtime@1", "node_info").result()["pid"])
-    unlimited = node.rlimit(psutil.RLIMIT_FSIZE)
-    for room in ((folder / ".pulsing/archive.sqlite-wal").stat().st_size + 9999, 4096):
-        node.rlimit(psutil.RLIMIT_FSIZE, (room, unlimited[1]))
-        with pytest.raises(pk.ServiceError, match=r"archive\.sqlite: .* The disk may be full"):
-            deploy("s@1", large)
-        assert states("s@1") == ["retired", "active"]
-    assert add().result() == 1
-    assert pk.extensions.rollback("s@1").number == 1  # which needs no room
-    node.rlimit(psutil.RLIMIT_FSIZE, unlimited)
-    assert deploy("s@1", large).number == 3
-    assert add().result() == 2
-    pk.shutdown()
-    assert [generation.source for generation in history("s@1")][::2] == [COUNTER, large]
-    with closing(sqlite3.connect(folder / ".pulsing/archive.sqlite")) as db:
-        assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+def test_a_full_disk_is_named_and_harms_neither_the_archive_nor_the_service(tmp_path):
+    (tmp_path / "disk").mkdir()
+    mount = 'mount -t tmpfs -o size=4m small disk && exec "$@"'
+    on_a_small_disk = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, "sh"]
+    if subprocess.run([*on_a_small_disk, "true"], cwd=tmp_path, capture_output=True).returncode:
+        pytest.skip("needs user namespaces, to mount a small disk")
+    script = f"""
+        import os, shutil, sqlite3
+        from pulsing_kernel.extensions import deploy, history, rollback
+
+        os.chdir("disk")
+        source = {COUNTER!r}
+        deploy("s@1", source), deploy("s@1", source + "# second")
+        add, large = pk.service("s@1").add, source + "#" * 500_000
+        for room in (100_000, 0):
+            with open("filler", "ab") as filler:
+                filler.write(bytes(shutil.disk_usage(".").free - room))
+            try:
+                deploy("s@1", large)
+            except pk.ServiceError as error:
+                print(error)
+            assert [generation.state for generation in history("s@1")] == ["retired", "active"]
+        assert add().result() == 1
+        assert rollback("s@1").number == 1  # which needs no room
+        os.remove("filler")
+        assert deploy("s@1", large).number == 3
+        assert add().result() == 2
+        pk.shutdown()
+        assert [generation.source for generation in history("s@1")][::2] == [source, large]
+        print(*sqlite3.connect(".pulsing/archive.sqlite").execute("PRAGMA integrity_check"))
+    """
+    *refusals, check = run_script(script, tmp_path, on_a_small_disk).stdout.splitlines()
+    assert ["archive.sqlite" in line and "disk is full" in line for line in refusals] == [True] * 2
+    assert check == "('ok',)"
 
 
 def test_reading_creates_nothing_and_deleting_it_harms_no_service(folder):
