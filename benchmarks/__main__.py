@@ -9,14 +9,20 @@ import sys
 
 from jupyter_client.manager import run_kernel
 
-OTHERS = "patterns", "payloads", "scale", "soak", "control", "cluster", "views"
-ALSO_IN_A_KERNEL = "forge", "extensions"  # the speed table has a column for that
+OTHERS = "patterns", "payloads", "soak", "views"
+ALSO_IN_A_KERNEL = (
+    "scale",
+    "control",
+    "forge",
+    "extensions",
+    "cluster",
+)  # the speed table has a column for that
 
 
 def in_a_kernel(name):
     print(f"\n## {name}, in a kernel", flush=True)
     with run_kernel(kernel_name="pulsing", stderr=subprocess.DEVNULL) as kernel:
-        kernel.execute_interactive(f"from benchmarks.{name} import main\nawait main()")
+        kernel.execute_interactive(f"from benchmarks.{name} import main\nif it := main(): await it")
 
 
 def main():

@@ -9,8 +9,8 @@ from benchmarks.frameworks import Ray, Work
 from benchmarks.tables import goal, row, seconds, side_by_side, table
 
 
-def main():
-    asyncio.run((peer := Ray()).start())
+async def main():
+    await (peer := Ray()).start()
     from ray.util import ActorPool
 
     ray, count = peer.ray, 500
@@ -47,10 +47,10 @@ def main():
     }
     table("Work", 'placement="ray"', "Plain Ray", "Time over Ray's", "Target")
     for label, steps in work.items():
-        mine, plain_time = side_by_side(steps, budget=0.3)
+        mine, plain_time = side_by_side(steps, rounds=15, budget=0.1)
         verdict = goal("+15%", mine <= 1.15 * plain_time)
         row(label, seconds(mine), seconds(plain_time), f"{mine / plain_time - 1:+.0%}", verdict)
 
 
 if __name__ == "__main__":
-    main()
+    asyncio.run(main())

@@ -77,7 +77,11 @@ def lists():
         row(f"`actors@1 list` of {count:,}", figures, goal("linear", each[-1] <= 1.2 * each[0]))
 
 
-if __name__ == "__main__":
+def main():
     table("Work", "Result", "Target")
     for measure in (pings, in_a_kernel, lists):
         measure()
+
+
+if __name__ == "__main__":
+    main()

@@ -112,8 +112,13 @@ def _cpu_seconds(process):
     return total / 1e9
 
 
-if __name__ == "__main__":
+def main():
+    pk.shutdown()  # a kernel has started its node already
     resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
     table("Work", "Result", "Target")
     for measure in (kernel, upgrades, one_array_many_readers, many_actors):
         measure()
+
+
+if __name__ == "__main__":
+    main()

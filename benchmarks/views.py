@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 from playwright.sync_api import sync_playwright
 
-from benchmarks.tables import row, table
+from benchmarks.tables import goal, row, table
 
 sys.path += [str(Path(__file__).parents[1] / folder) for folder in ("tests", "tests/views")]
 from browsing import WORKER, Page, Server, launch
@@ -119,10 +119,12 @@ def _call_seconds(page, view, visible):
 
 
 def scroll(page):
-    gaps = dashboard(page, MANY).locator(".pk-table").evaluate(SCROLL)
+    view = dashboard(page, MANY)
+    page.page.wait_for_timeout(2000)  # lets the page settle
+    gaps = view.locator(".pk-table").evaluate(SCROLL)
     slow = statistics.quantiles(gaps, n=20)[-1]
     figure = f"{1000 / statistics.mean(gaps):.0f} frames a second, 95% within {slow:.0f} ms"
-    yield f"Scrolling through {MANY:,} live actors", figure, "60 a second"
+    yield f"Scrolling through {MANY:,} live actors", figure, goal("95% within a frame", slow < 20)
 
 
 PARTS = {part.__name__: part for part in (change, cpu, latency, scroll)}

@@ -5,6 +5,7 @@ import os
 import re
 import threading
 from collections import deque
+from collections.abc import Callable
 from typing import Any, Self
 
 import zmq
@@ -28,6 +29,15 @@ _LOST: dict[int, tuple[Code, str]] = {
 
 def _has_message(socket: Any) -> bool:
     return bool(socket.get(_EVENTS) & _READABLE)
+
+
+class _Request(Call[Any]):
+    def __init__(self, source: reactor.Source, forget: Callable[[], object]) -> None:
+        super().__init__(source=source)
+        self._forget = forget
+
+    def withdraw(self) -> None:
+        self._forget()
 
 
 class _Line:
@@ -58,14 +68,13 @@ class _Line:
 
     @interrupts.protected
     def exchange(self, request_id: str | None, frames: list[bytes], open: Opener) -> Call[Any]:
-        call: Call[Any] = Call(source=self._replies)
+        call = _Request(self._replies, lambda: self.calls.pop(request_id or "", None))
         self._replies.claim()
         with self._lock:
             if self.lost is not None:
                 call.finish(error=self.lost)
             elif request_id is not None:
                 self.calls[request_id] = call, open
-                call.withdraw = lambda: self.calls.pop(request_id, None)  # type: ignore[method-assign, assignment]
                 self._socket.send_multipart(frames)
             else:  # with no id to match a reply by, these go one at a time
                 self._legacy.append((call, open, frames))

@@ -113,9 +113,8 @@ def read(folder: Path) -> tuple[str, Program]:
         return data
 
     try:
-        if (
-            found := msgspec.json.decode(text := verified(_MANIFEST), type=_Format).format
-        ) > FORMAT:
+        text = verified(_MANIFEST)
+        if (found := msgspec.json.decode(text, type=_Format).format) > FORMAT:
             raise ValueError(f"{folder} has bundle format {found}, and this version reads {FORMAT}")
         manifest = msgspec.json.decode(text, type=_Manifest)
         locked = _LOCK in digests or (folder / _LOCK).exists()

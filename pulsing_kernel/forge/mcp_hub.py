@@ -6,7 +6,7 @@ import re
 import shlex
 import tempfile
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, Self, get_args
 
@@ -37,14 +37,14 @@ class Server:
         if isinstance(server, list | tuple):
             command, *args = map(os.fspath, server)
             server = mcp.StdioServerParameters(command=command, args=args, **options)
+        elif options:
+            raise TypeError(f"only a server's command takes {', '.join(options)}")
         self._server = server
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            log, server = (
-                stack.enter_context(tempfile.TemporaryFile("w+", errors="replace")),
-                self._server,
-            )
+            log = stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))
+            server = self._server
             if isinstance(server, mcp.StdioServerParameters):
                 server = mcp.stdio_client(server, log)
             portal = self._portal = stack.enter_context(start_blocking_portal())
@@ -61,7 +61,8 @@ class Server:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._stack.close()
+        with suppress(Exception):  # a lost connection, which the calls have reported
+            self._stack.close()
 
     def run(self, call: ToolCall, arguments: dict[str, Any]) -> None:
         async def on_progress(progress: float, total: float | None, message: str | None) -> None:

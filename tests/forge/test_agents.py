@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import socket
+import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -147,6 +149,24 @@ def test_an_outside_servers_tools_are_mounted_and_ask_first(make_forge):
     pid = forge.call("ex__pid").result(30).structured["result"]
     forge.close()
     wait_for_exit(pid)
+
+
+def test_an_outside_server_is_mounted_by_its_url(forge):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url, fd = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp", listener.fileno()
+        server = subprocess.Popen([*EXAMPLE, str(fd)], pass_fds=[fd])
+    with server:
+        try:
+            with pytest.raises(TypeError, match="only a server's command takes env"):
+                forge.mount("web", url, env={})
+            assert "web__pid" in forge.mount("web", url, policy="allow")
+            assert forge.call("web__pid").result().content == str(server.pid)
+            assert forge.call("web__maths_add", a=1, b=2).result().content == "adding\n3"
+        finally:
+            server.kill()
+    for _ in range(2):
+        assert "'web' gave no result" in forge.call("web__pid").result(30).content
+    forge.close()
 
 
 def test_an_outside_server_that_fails_harms_only_its_own_tools(forge):

@@ -1,6 +1,7 @@
 """An outside MCP server, on the official SDK."""
 
 import os
+import sys
 
 from mcp.server.mcpserver import Context, Image, MCPServer
 
@@ -29,4 +30,9 @@ def crash() -> None:
     os._exit(1)
 
 
-server.run()
+if sys.argv[1:]:  # the descriptor of a listening socket
+    import uvicorn
+
+    uvicorn.run(server.streamable_http_app(), fd=int(sys.argv[1]), log_level="error")
+else:
+    server.run()
