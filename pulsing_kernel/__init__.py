@@ -11,15 +11,14 @@ Counter.spawn().add(2).result()
 """
 
 import sys
-from importlib import import_module
+
+from pulsing_kernel import lazy
 
 if not sys.platform.startswith("linux"):
     raise ImportError("pulsing-kernel runs on Linux only; on Windows, use it inside WSL2.")
 
 TYPE_CHECKING = False  # every process imports this file, and not all of them need `typing`
 if TYPE_CHECKING:
-    from typing import Any
-
     from pulsing_kernel import extensions, shm
     from pulsing_kernel.client.actor_class import ActorClass, remote
     from pulsing_kernel.client.actors import resolve, restart, stop, upgrade
@@ -60,34 +59,21 @@ __all__ = [
 ]  # fmt: skip
 
 _HOMES = {
-    "client.actor_class": "ActorClass remote",
-    "client.actors": "resolve restart stop upgrade",
-    "client.combine": "as_completed gather",
-    "client.handle": "Handle",
-    "client.messaging": "Down ask current monitor receive send",
-    "client.pool": "Pool",
-    "client.remote_system": "connect public_key",
-    "client.stream": "Stream",
-    "client.system": "System SystemActorProxy init request service shutdown system",
-    "forge.forge": "Forge",
-    "forge.result": "ToolResult",
-    "jupyter.extension": "load_ipython_extension",
-    "protocol": "__version__",
-    "protocol.errors": "ActorDied Deadlock Rejected RemoteError ServiceError Unsendable",
-    "sandbox.spec": "Allow Limits",
-    "transport.call": "Call",
+    ".client.actor_class": "ActorClass remote",
+    ".client.actors": "resolve restart stop upgrade",
+    ".client.combine": "as_completed gather",
+    ".client.handle": "Handle",
+    ".client.messaging": "Down ask current monitor receive send",
+    ".client.pool": "Pool",
+    ".client.remote_system": "connect public_key",
+    ".client.stream": "Stream",
+    ".client.system": "System SystemActorProxy init request service shutdown system",
+    ".forge.forge": "Forge",
+    ".forge.result": "ToolResult",
+    ".jupyter.extension": "load_ipython_extension",
+    ".protocol": "__version__",
+    ".protocol.errors": "ActorDied Deadlock Rejected RemoteError ServiceError Unsendable",
+    ".sandbox.spec": "Allow Limits",
+    ".transport.call": "Call",
 }
-
-
-def __getattr__(name: str) -> "Any":
-    if name in ("extensions", "shm"):
-        return import_module(f"{__name__}.{name}")
-    for module, names in _HOMES.items():
-        if name in names.split():
-            globals()[name] = getattr(import_module(f"{__name__}.{module}"), name)
-            return globals()[name]
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__ = lazy.exports(__name__, _HOMES)

@@ -160,6 +160,8 @@ class Kernel:
                 cell.result = content["data"]
             elif kind == "display_data":
                 cell.displays.append(content["data"])
+            elif kind == "update_display_data":
+                cell.displays[-1] = content["data"]
             elif kind == "error":
                 cell.error = content["ename"]
                 cell.traceback = re.sub(r"\x1b\[[0-9;]*m", "", "\n".join(content["traceback"]))

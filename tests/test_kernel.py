@@ -248,6 +248,13 @@ def test_displays_and_figures_appear_in_the_calling_cell(kernel):
     assert [figure["image/png"][:5] for figure in figures] == ["iVBOR", "iVBOR"]
 
 
+def test_a_progress_bar_is_saved_as_it_ended(kernel):
+    cell = kernel.run("list(pk.remote(dict).pool(2).get.map(range(7), progress=True))")
+    (bar,) = cell.displays
+    assert "7/7" in bar["text/plain"]
+    assert "application/vnd.jupyter.widget-view+json" in bar
+
+
 def test_an_edited_module_reaches_new_actors_and_upgraded_ones(kernel, tmp_path):
     source = "import pulsing_kernel as pk\nfrom rates import RATE\n"
     source += "@pk.remote\nclass Bank:\n    n = 0\n"

@@ -22,7 +22,7 @@ from pulsing_kernel.protocol.frames import (
     TRACED_CELL,
 )
 from pulsing_kernel.protocol.records import Obituary
-from pulsing_kernel.transport import attachment, failures, interrupts, parcel, reactor
+from pulsing_kernel.transport import attachment, failures, interrupts, lingering, parcel, reactor
 from pulsing_kernel.transport.call import Call, Raised, current_job
 from pulsing_kernel.transport.channel import Channel
 from pulsing_kernel.transport.parcel import is_plain
@@ -245,5 +245,5 @@ def _open(arrived: tuple[int, bytes, parcel.Attached]) -> Any:
     if kind & ~PRINTED == FAILURE:
         return Raised(failures.unpack_failure(body))
     if attached:
-        parcel.linger(attached, pooled_only=True)
+        lingering.keep(attached, pooled_only=True)
     return parcel.unpack(body, attached)

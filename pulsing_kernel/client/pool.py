@@ -2,13 +2,13 @@
 
 import itertools
 import operator
-import time
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
 from pulsing_kernel.client.combine import Arrivals, gather
 from pulsing_kernel.client.handle import Handle, route_of
+from pulsing_kernel.client.progress import Progress
 from pulsing_kernel.protocol.errors import Unsendable
 from pulsing_kernel.transport.call import Call
 
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 MOST_ACTORS = 10_000
 _DEPTH = 2  # calls that `map` keeps with each actor, so that it never waits for the next
 _AHEAD = 32  # results for each actor that `map` may hold behind a slow item
-_QUIET_SECONDS = 0.5  # a `map` that ends sooner shows no progress bar
 
 
 class Pool:
@@ -174,30 +173,6 @@ class PoolMethod:
 
     def __repr__(self) -> str:
         return f"<method {self.__name__}{self.__wrapped__.__signature__} of {self._pool!r}>"
-
-
-class Progress:
-    def __init__(self, label: str, total: int | None, wanted: bool | None) -> None:
-        self._options = {
-            "desc": label,
-            "total": total,
-            "disable": None if wanted is None else False,
-        }
-        self._due = {True: 0, None: time.monotonic() + _QUIET_SECONDS, False: float("inf")}[wanted]
-        self._bar: Any = None
-
-    def advance(self, done: int, status: str | None = None) -> None:
-        if self._bar is not None:
-            self._bar.postfix = status
-            self._bar.update(done - self._bar.n)
-        elif time.monotonic() >= self._due:
-            from tqdm.auto import tqdm
-
-            self._bar = tqdm(initial=done, postfix=status, **self._options)  # type: ignore[call-overload]
-
-    def close(self) -> None:
-        if self._bar is not None:
-            self._bar.close()
 
 
 def _results(

@@ -4,8 +4,9 @@
 `mount` serves one of your actors. Each is imported when first used: sandboxes import this too.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from pulsing_kernel import lazy
 
 if TYPE_CHECKING:
     from pulsing_kernel.extensions.bundles import export, serve
@@ -32,24 +33,14 @@ __all__ = [
 ]  # fmt: skip
 
 _HOMES = {
-    "bundles": "export serve",
-    "candidate": "Candidate",
-    "deploying": "deploy propose restore",
-    "environments": "LockError",
-    "evolution": "Run evolve",
-    "locks": "lock",
-    "mounting": "context mount unmount",
-    "proposers": "OpenAIProposer",
-    "records": "Generation commit diff history promote rollback",
+    ".bundles": "export serve",
+    ".candidate": "Candidate",
+    ".deploying": "deploy propose restore",
+    ".environments": "LockError",
+    ".evolution": "Run evolve",
+    ".locks": "lock",
+    ".mounting": "context mount unmount",
+    ".proposers": "OpenAIProposer",
+    ".records": "Generation commit diff history promote rollback",
 }
-
-
-def __getattr__(name: str) -> Any:
-    for module, names in _HOMES.items():
-        if name in names.split():
-            return getattr(import_module(f"{__name__}.{module}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__ = lazy.exports(__name__, _HOMES)

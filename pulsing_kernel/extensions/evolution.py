@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pulsing_kernel.client import fingerprint, session
-from pulsing_kernel.client.pool import Progress
+from pulsing_kernel.client.progress import Progress
 from pulsing_kernel.extensions import deploying, records
 from pulsing_kernel.extensions.candidate import Candidate, Check, settle
 from pulsing_kernel.extensions.population import Population

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 Row = dict[str, Any]
 MOST_ROWS = 200  # that are shown; the data has them all
+_UNBROKEN = 24  # characters of a cell that stay on one line
 
 
 class Column(NamedTuple):
@@ -92,8 +93,7 @@ class Table(list[Row]):
         columns, cells, notes = self._cells()
 
         def line(tag: str, texts: Iterable[str]) -> str:
-            aligned = zip(("right" if c.numeric else "left" for c in columns), texts, strict=True)
-            parts = (f'<{tag} style="text-align:{a}">{html.escape(t)}</{tag}>' for a, t in aligned)
+            parts = (_cell(tag, *pair) for pair in zip(columns, texts, strict=True))
             return f"<tr>{''.join(parts)}</tr>"
 
         head, body = line("th", map(_title, columns)), "".join(line("td", row) for row in cells)
@@ -129,6 +129,12 @@ class Json(dict[str, Any]):
 
 def as_json(value: Any) -> Any:
     return Json(value) if isinstance(value, Mapping) else value
+
+
+def _cell(tag: str, column: Column, text: str) -> str:
+    style = f"text-align:{'right' if column.numeric else 'left'}"
+    style += ";white-space:nowrap" * (len(text) <= _UNBROKEN)
+    return f'<{tag} style="{style}">{html.escape(text)}</{tag}>'
 
 
 def _title(column: Column) -> str:

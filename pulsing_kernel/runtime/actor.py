@@ -27,7 +27,7 @@ from pulsing_kernel.protocol.records import Birth
 from pulsing_kernel.runtime.job import Caller, Job
 from pulsing_kernel.runtime.messages import Messages
 from pulsing_kernel.shm.counters import CALLS, ERRORS, ITEMS, QUEUED, RUNNING, bucket
-from pulsing_kernel.transport import failures, interrupts, parcel, threads
+from pulsing_kernel.transport import failures, interrupts, lingering, threads
 from pulsing_kernel.transport.call import current_job
 
 _LONG_NS = 200_000  # after a call this long, look for cancellations before starting the next
@@ -251,7 +251,7 @@ class Actor:
         caller, counts, kind = job.caller, self.counts, job.kind
         caller.jobs.pop(job.ident, None)
         if job.attached:  # before the reply, so that the next call finds its buffers free
-            parcel.linger(job.attached)
+            lingering.keep(job.attached)
             job.attached = ()
         job.payload = job.task = job.items = None
         if kind < INSPECT:

@@ -4,8 +4,9 @@ The modules here manage memory. The public functions need a node, so they live i
 are imported when first used.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from pulsing_kernel import lazy
 
 if TYPE_CHECKING:
     from pulsing_kernel.client.sharing import (
@@ -21,13 +22,4 @@ if TYPE_CHECKING:
     )
 
 __all__ = ["empty", "is_shared", "map", "offer", "open", "publish", "share", "unpublish", "zeros"]
-
-
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module("pulsing_kernel.client.sharing"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__ = lazy.exports(__name__, {"..client.sharing": " ".join(__all__)})

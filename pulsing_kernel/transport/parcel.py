@@ -6,17 +6,15 @@ array: the bytes themselves, or an offset into one of the regions that are attac
 
 import errno
 import marshal
-import os
 import pickle
 import sys
-import time
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pulsing_kernel.shm import counters, pool
 from pulsing_kernel.shm.counters import COPIED_BYTES, FALLBACKS, ZERO_COPY_BYTES
 from pulsing_kernel.shm.region import FROZEN, POOLED, Region
-from pulsing_kernel.transport import interrupts, reactor
+from pulsing_kernel.transport import interrupts, lingering
 from pulsing_kernel.transport.channel import close_all
 from pulsing_kernel.transport.collector import without_gc
 from pulsing_kernel.transport.link import Descriptor
@@ -27,8 +25,6 @@ INLINE_BYTES = 48 << 10  # what a frame carries itself
 _SMALL_BYTES = 16 << 10
 OWN_BUFFER_BYTES = 256 << 10  # a larger array is lent in a buffer of its own, not copied out
 _MOST_OWN_BUFFERS = 32
-_LINGER_SECONDS = 1.0
-_LINGER_BYTES = 256 << 20
 
 # An interrupt there would leak a descriptor. Their own layer is below that of `interrupts`.
 interrupts.protected(Region.create)
@@ -148,7 +144,7 @@ class _Layout:
             else:
                 buffer = pool.acquire(room)
                 region, fresh = buffer.region, buffer.uses == 1
-                _sweep_soon()
+                lingering.sweep_soon()
         except OSError as error:
             if error.errno not in (errno.EMFILE, errno.ENFILE):
                 raise
@@ -198,24 +194,6 @@ def adopt_descriptors(descriptors: Iterable[Descriptor]) -> Attached:
     return adopt([descriptor.detach() for descriptor in descriptors])
 
 
-def linger(attached: Attached, pooled_only: bool = False) -> None:
-    """Keep these regions mapped for a moment: the next call is likely to bring the same ones."""
-    if isinstance(attached, Exception):
-        return
-    now = time.monotonic()
-    owners = [a if isinstance(a, Region) else getattr(a.obj, "region", None) for a in attached]
-    regions = [region for region in owners if region and (region.kind == POOLED or not pooled_only)]
-    if any(region not in _lingering for region in regions):
-        total = 0
-        for count, region in enumerate(reversed(list(_lingering))):
-            total += region.size
-            if total > _LINGER_BYTES or count >= 16:
-                _lingering.pop(region, None)
-    for region in regions:
-        _lingering[region] = now
-    _sweep_soon()
-
-
 def unpack(body: bytes, attached: Attached = ()) -> Any:
     if body[0] == 0x80:  # the opcode that starts a pickle
         return pickle.loads(body)
@@ -238,33 +216,3 @@ def weight(body: bytes, attached: Attached) -> int:
     if isinstance(attached, Exception):
         return len(body)
     return len(body) + sum(len(a) for a in attached if isinstance(a, memoryview))
-
-
-_lingering: dict[Region, float] = {}
-_sweeping = False
-
-
-def _sweep_soon() -> None:
-    global _sweeping
-    if not _sweeping:
-        _sweeping = True
-        reactor.current().later(_LINGER_SECONDS / 2, _sweep)
-
-
-def _sweep() -> None:
-    global _sweeping
-    _sweeping = False
-    for region, seen in list(_lingering.items()):
-        if seen < time.monotonic() - _LINGER_SECONDS:
-            _lingering.pop(region, None)
-    if pool.trim() or _lingering:
-        _sweep_soon()
-
-
-def _after_fork() -> None:
-    global _sweeping
-    _sweeping = False
-    _lingering.clear()
-
-
-os.register_at_fork(after_in_child=_after_fork)
