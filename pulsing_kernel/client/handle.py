@@ -67,6 +67,7 @@ class Handle:
         if handle is None:
             handle = super().__new__(cls)
             object.__setattr__(handle, "_claim", route.claim())
+            vars(handle)  # Python 3.11 can crash if two threads are the first to ask for it
             route.handle = weakref.ref(handle)
         return handle
 
