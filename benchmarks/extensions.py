@@ -40,6 +40,11 @@ def import_state(state):
     global total
     total = state
 """
+CONFINE = """
+from pulsing_kernel.sandbox import confine, grants
+confine.drop_privileges()
+confine.enter(grants.make_spec(None), "/", [])
+"""
 WITH_NUMPY = "import numpy as np\ndef fit(xs: list[float]) -> float:\n    return np.sum(xs) * {}\n"
 PLAIN = "def fit(xs: list[float]) -> float:\n    return sum(xs) * {}\n"
 
@@ -83,7 +88,7 @@ def deploying(service, template):
 
 
 def seconds_per_candidate(service, template):
-    """In `evolve`, and with a fresh interpreter for each, which has no sandbox and no archive."""
+    """In `evolve`; and with a fresh interpreter for each and no archive, confined and not."""
     xs, numbers = list(range(100)), itertools.count(10_000)
     began = clock()
     run = pk.extensions.evolve(
@@ -94,12 +99,14 @@ def seconds_per_candidate(service, template):
         workers=CORES,
         progress=False,
     )
-    ours, began = clock() - began, clock()
-    with ThreadPoolExecutor(CORES) as pool:
-        scripts = (f"{template.format(10_000 + n)}print(fit({xs}))" for n in range(CANDIDATES))
-        best = max(map(float, pool.map(python, scripts)))
-    assert best == run.best.score
-    return ours / CANDIDATES, (clock() - began) / CANDIDATES
+    times = [clock() - began]
+    for prelude in (CONFINE, ""):
+        sources, began = (template.format(10_000 + n) for n in range(CANDIDATES)), clock()
+        with ThreadPoolExecutor(CORES) as pool:
+            scores = pool.map(python, (f"{prelude}{text}print(fit({xs}))" for text in sources))
+            assert max(map(float, scores)) == run.best.score
+        times.append(clock() - began)
+    return [seconds / CANDIDATES for seconds in times]
 
 
 async def calls():
@@ -132,8 +139,9 @@ async def measure():
     for service, kind, template in (("numpy@1", "NumPy", WITH_NUMPY), ("plain@1", "plain", PLAIN)):
         ours = await median_seconds(deploying(service, template), least=9)
         report(f"Deploy to first reply, {kind}", ours, '`python -c "import numpy"`', importing, 1)
-        ours, theirs = seconds_per_candidate(service, template)
-        report(f"Each candidate, {kind}", ours, "A fresh interpreter", theirs, 3)
+        ours, confined, bare = seconds_per_candidate(service, template)
+        report(f"Each candidate, {kind}", ours, "A fresh interpreter, confined", confined, 3)
+        report(f"Each candidate, {kind}", ours, "A fresh interpreter, unconfined", bare, 3)
     requests, failed, lost = swap_under_load()
     outcome = f"{failed} of {requests:,} requests failed, {lost} updates lost"
     verdict = goal("none", not failed and not lost)

@@ -1,6 +1,6 @@
 """Values of many kinds and sizes, beside the peers: `python -m benchmarks.payloads`.
 
-Each framework runs in a fresh process. `--gigabyte` measures 1 GB values instead.
+Each framework runs in a fresh process. `--largest` measures the largest size of each kind instead.
 """
 
 import argparse
@@ -14,22 +14,22 @@ from benchmarks.tables import compare, p99
 from benchmarks.values import KINDS, make
 
 SIZES = {"100 B": 100, "10 kB": 10**4, "1 MB": 10**6, "100 MB": 10**8, "1 GB": 10**9}
-LARGEST = {"nested dict": 10**6, "dataclasses": 10**6, "small arrays": 10**8}  # many objects
+MANY_OBJECTS = "nested dict", "dataclasses"  # a gigabyte of these takes ten in each process
 SLOW_SECONDS = 1  # a call that takes longer is timed only twice
 
 
-def cases(sizes):
+def cases(largest):
     for kind in KINDS:
-        for size in sizes:
-            if SIZES[size] <= LARGEST.get(kind, 10**9):
-                yield kind, size
+        sizes = list(SIZES)[: -1 if kind in MANY_OBJECTS else None]
+        for size in sizes[-1:] if largest else sizes[:-1]:
+            yield kind, size
 
 
-async def measure(name, sizes):
+async def measure(name, largest):
     framework = FRAMEWORKS[name]()
     await framework.start()
     actor, call, figures = await framework.spawn(), framework.wait or framework.send, {}
-    for kind, size in cases(sizes):
+    for kind, size in cases(largest):
         if (name, kind) == ("Xoscar", "torch tensor"):  # it stalls at 1 MB
             continue
         value = make(kind, SIZES[size])
@@ -46,14 +46,13 @@ async def measure(name, sizes):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--gigabyte", action="store_true")
+    parser.add_argument("--largest", action="store_true")
     parser.add_argument("--only", help=argparse.SUPPRESS)
     parser.add_argument("peers", nargs="*", default=["Ray", "Dask", "Xoscar", "Monarch"])
     args = parser.parse_args()
     if args.only:
-        chosen = list(SIZES)[-1:] if args.gigabyte else list(SIZES)[:-1]
-        print("\nfigures " + json.dumps(asyncio.run(measure(args.only, chosen))), flush=True)
+        print("\nfigures " + json.dumps(asyncio.run(measure(args.only, args.largest))), flush=True)
     else:
-        flags = ["--gigabyte"] * args.gigabyte
+        flags = ["--largest"] * args.largest
         names = "Pulsing", *args.peers
         compare({n: in_process("benchmarks.payloads", *flags, "--only", n) for n in names})
