@@ -1,29 +1,17 @@
 """Many actors, large state and an idle system: `python -m benchmarks.scale`."""
 
-import os
 import resource
 import statistics
 import subprocess
 import time
 
-import numpy as np
 import psutil
 from jupyter_client.manager import KernelManager
 
 import pulsing_kernel as pk
+from benchmarks.holder import Holder
 from benchmarks.measure import total_pss
 from benchmarks.tables import clock, goal, row, seconds, table, timings
-
-
-class Holder:
-    def __init__(self, size=0):
-        self.state = np.ones(size, "u1"), list(range(size // 500))
-
-    def total(self, array):
-        return float(array.sum())
-
-    def pid(self):
-        return os.getpid()
 
 
 def crowd(count, placement):

@@ -351,7 +351,7 @@ def test_a_cgroups_limit_counts_as_the_machines(tmp_path, membership, folder, na
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert available_memory(tmp_path / "proc", tmp_path / "cgroup") == 2500
+    assert available_memory(f"{tmp_path}/proc", f"{tmp_path}/cgroup") == 2500
 
 
 def test_thousands_of_arrays_fit_under_a_low_descriptor_limit(tmp_path):

@@ -20,7 +20,7 @@ _MAP_FAILED = ctypes.c_void_p(-1).value
 _MAP_FIXED = 0x10
 _MAP_NORESERVE = 0x4000
 _MADV_POPULATE_READ, _MADV_COLLAPSE = 22, 25
-_HUGE = 2 << 20
+HUGE_PAGE = 2 << 20
 _HUGE_SECONDS = 0.001  # about what as many small pages cost
 _MFD_CLOEXEC, _MFD_ALLOW_SEALING = 1, 2
 _F_ADD_SEALS, _F_GET_SEALS = 1033, 1034
@@ -79,26 +79,22 @@ def prefault(address: int, size: int) -> None:
     _libc.madvise(address - skew, size + skew, _MADV_POPULATE_READ)
 
 
-def use_huge_pages(fd: int, start: int, end: int) -> None:
-    """Give huge pages to a range that is about to be written.
+def make_huge(fd: int, offset: int) -> bool:
+    """Have one huge page where a write is about to come. Says whether more are worth asking for.
 
-    It stops when they cost more than they save: before Linux 6.1, when memory is fragmented, or
-    when a hypervisor has taken them back.
+    They are not before Linux 6.1, when memory is fragmented, or when a hypervisor has taken them.
     """
-    room = _libc.mmap(None, 2 * _HUGE, 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
+    room = _libc.mmap(None, 2 * HUGE_PAGE, 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
     if room == _MAP_FAILED:
-        return
-    aligned = -(-room // _HUGE) * _HUGE
+        return False
     try:
-        for page in range(start // _HUGE * _HUGE, end - _HUGE + 1, _HUGE):
-            began = time.thread_time()
-            os.pwrite(fd, b"\0", max(page, start))  # Linux wants one small page to begin with
-            _libc.mmap(aligned, _HUGE, mmap.PROT_READ, mmap.MAP_SHARED | _MAP_FIXED, fd, page)
-            refused = _libc.madvise(aligned, _HUGE, _MADV_COLLAPSE)
-            if refused or time.thread_time() - began > _HUGE_SECONDS:
-                break
+        aligned, began = -(-room // HUGE_PAGE) * HUGE_PAGE, time.thread_time()
+        _libc.mmap(aligned, HUGE_PAGE, mmap.PROT_READ, mmap.MAP_SHARED | _MAP_FIXED, fd, offset)
+        prefault(aligned, 1)  # Linux wants one small page to begin with
+        refused = _libc.madvise(aligned, HUGE_PAGE, _MADV_COLLAPSE)
+        return not refused and time.thread_time() - began < _HUGE_SECONDS
     finally:
-        unmap(room, 2 * _HUGE)
+        unmap(room, 2 * HUGE_PAGE)
 
 
 def raise_descriptor_limit() -> int:

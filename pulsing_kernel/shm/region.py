@@ -6,8 +6,10 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
+from itertools import pairwise
 
 from pulsing_kernel.shm import linux
+from pulsing_kernel.shm.budget import available_memory
 
 SHARED = "shared"  # everyone sees everyone's writes
 READONLY = "readonly"  # mapped copy-on-write, since NumPy does not always honour its own flag
@@ -16,7 +18,7 @@ FROZEN = "frozen"  # never changes; each reader gets its own copy-on-write pages
 COUNTERS = "counters"
 
 _LARGE_SIZE = 16 << 20  # from here on, huge pages and helping threads are worth their cost
-_PIECE, _MOST_HELPERS = 2 << 20, 4
+_MOST_HELPERS = 4
 _CHECKED_SIZE = 8 << 20  # smaller requests are not worth asking how much memory is free
 
 _lock = threading.RLock()  # re-entrant, because collecting a region takes it
@@ -62,11 +64,8 @@ class Region:
     @classmethod
     def create(cls, kind: str, size: int) -> "Region":
         """A new region of zeros. Raises MemoryError if the machine could not fill it."""
-        if size >= _CHECKED_SIZE and kind != COUNTERS:
-            from pulsing_kernel.shm.budget import available_memory
-
-            if size > (free := available_memory()):
-                raise MemoryError(f"cannot share {size:,} bytes: only {free:,} bytes are free")
+        if size >= _CHECKED_SIZE and kind != COUNTERS and size > (free := available_memory()):
+            raise MemoryError(f"cannot share {size:,} bytes: only {free:,} bytes are free")
         return cls(linux.create(kind, size), kind)
 
     @classmethod
@@ -90,24 +89,24 @@ class Region:
 
         Only one thread at a time can write to a file, but others can help through its mapping.
         """
-        pieces = iter([(offset + at, data[at : at + _PIECE]) for at in range(0, len(data), _PIECE)])
+        page, end = linux.HUGE_PAGE, offset + len(data)
+        pieces = iter([*pairwise([offset, *range(offset // page * page + page, end, page), end])])
 
-        def assist() -> None:
-            for start, piece in pieces:
-                linux.prefault(self.address + start, len(piece))
-                self.view(start, len(piece))[:] = piece
+        def assist(huge: bool) -> None:
+            for start, stop in pieces:
+                huge = huge and (stop - start < page or linux.make_huge(self.fd, start))
+                linux.prefault(self.address + start, stop - start)
+                self.view(start, stop - start)[:] = data[start - offset : stop - offset]
 
         helpers = []
         if len(data) >= _LARGE_SIZE and self.kind in (SHARED, POOLED):
-            linux.use_huge_pages(self.fd, offset, offset + len(data))
             count = min(len(os.sched_getaffinity(0)) - 1, _MOST_HELPERS)
-            helpers = [threading.Thread(target=assist) for _ in range(count)]
+            helpers = [threading.Thread(target=assist, args=[n == 0]) for n in range(count)]
         for helper in helpers:
             helper.start()
-        for start, piece in pieces:
-            while piece:
-                written = os.pwrite(self.fd, piece, start)
-                start, piece = start + written, piece[written:]
+        for start, stop in pieces:
+            while start < stop:
+                start += os.pwrite(self.fd, data[start - offset : stop - offset], start)
         for helper in helpers:
             helper.join()
 
