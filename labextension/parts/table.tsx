@@ -5,7 +5,7 @@ import { useId, useLayoutEffect, useMemo, useRef, useState } from "preact/hooks"
 import { useSize } from "../hooks";
 
 const ROW = 28; // pixels, as in style/tables.css
-const SPARE = 6; // rows drawn beyond each edge
+const SPARE = 6; // rows drawn beyond each edge, and how many are added at a time
 
 export type Column<T> = {
   title: string;
@@ -51,7 +51,7 @@ export function Table<T>({ label, id, selected, onSelect, note, ...props }: Prop
   const columns = props.columns.filter((column) => (column.from ?? 0) <= width);
   const by = props.columns.find((column) => column.title === order.title);
   const rows = useMemo(() => sorted(props.rows, by, order.sign), [props.rows, by, order.sign]);
-  const room = Math.ceil(height / ROW) + 2 * SPARE;
+  const room = Math.ceil(height / ROW) + 3 * SPARE;
   const first = Math.max(0, Math.min(top - SPARE, rows.length - room));
   const shown = rows.slice(first, first + room);
 
@@ -107,7 +107,7 @@ export function Table<T>({ label, id, selected, onSelect, note, ...props }: Prop
       ref={box}
       class="pk-table"
       style={{ "--pk-rows": `${(rows.length + 1) * ROW}px` }}
-      onScroll={(event) => setTop(Math.floor(event.currentTarget.scrollTop / ROW))}
+      onScroll={(event) => setTop(SPARE * Math.floor(event.currentTarget.scrollTop / ROW / SPARE))}
     >
       <div>
         <table
