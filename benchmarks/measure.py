@@ -91,11 +91,12 @@ async def measure_arrays(framework, actor, ask):
     figures = {}
     await ask(actor, "read", np.ones(1))  # so that no first call includes importing NumPy
     await asyncio.sleep(0.3)
-    for megabytes in (1, 100):
-        array = np.random.default_rng(0).random(megabytes * 125_000)
+    arrays = {size: np.random.default_rng(0).random(size * 125_000) for size in (1, 100)}
+    for megabytes, array in arrays.items():  # before any repeats, which would warm Ray's store
         start = clock()
         assert await ask(actor, "read", array) == array[len(array) // 2]
         figures[f"first {megabytes}"] = clock() - start
+    for megabytes, array in arrays.items():
         for method in ("read", "write"):
             figures[f"{method} {megabytes}"] = await median_seconds(
                 partial(ask, actor, method, array)

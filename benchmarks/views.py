@@ -3,6 +3,7 @@
 python -m benchmarks.views [change] [cpu] [latency] [scroll]
 """
 
+import ast
 import statistics
 import sys
 import tempfile
@@ -81,10 +82,8 @@ def change(page):
 def cpu(page):
     for actors, road in ((10, "server"), (10, "kernel"), (MANY, "server"), (MANY, "kernel")):
         view = dashboard(page, actors, road)
-        pids = page.run("print(os.getpid(), pk.service('runtime@1').node_info().result()['pid'])")
-        processes = [
-            psutil.Process(int(n)) for n in (*pids.inner_text().split(), page.server.process.pid)
-        ]
+        pids = _value(page, "os.getpid(), pk.service('runtime@1').node_info().result()['pid']")
+        processes = [psutil.Process(pid) for pid in (*pids, page.server.process.pid)]
         view.scroll_into_view_if_needed()
         for seconds in (2, 5):  # the first lets the page settle
             for process in processes:
@@ -111,11 +110,14 @@ def latency(page):
 def _call_seconds(page, view, visible):
     view.evaluate("(view, on) => { view.style.display = on ? '' : 'none' }", visible)
     page.page.wait_for_timeout(250)
-    # Not as a cell, whose drawing would compete for the cores.
+    return _value(page, "call_seconds(pool[0], 1.0)")
+
+
+def _value(page, expression):
+    """Not as a cell, whose drawing would compete for the cores."""
     script = """async code => (await panel().sessionContext.session.kernel.requestExecute(
         {code: "", silent: true, user_expressions: {it: code}}).done).content.user_expressions.it"""
-    text = page.page.evaluate(script, "call_seconds(pool[0], 1.0)")["data"]["text/plain"]
-    return [float(number) for number in text.strip("()").split(",")]
+    return ast.literal_eval(page.page.evaluate(script, expression)["data"]["text/plain"])
 
 
 def scroll(page):
