@@ -76,7 +76,11 @@ def change(page):
         page.page.wait_for_function("delays.size === 12")
         delays = page.page.evaluate("[...delays.values()]")
         figure = f"{statistics.median(delays):.0f} ms median, {max(delays)} ms at most"
-        yield f"Spawn to screen, {actors:,} actors, through the {road}", figure, "500 ms"
+        yield (
+            f"Spawn to screen, {actors:,} actors, through the {road}",
+            figure,
+            goal("500 ms", max(delays) < 500),
+        )
 
 
 def cpu(page):
@@ -89,10 +93,13 @@ def cpu(page):
             for process in processes:
                 process.cpu_percent()
             page.page.wait_for_timeout(1000 * seconds)
-        figure = "kernel {:.1f}%, node {:.1f}%, server {:.1f}%".format(
-            *(p.cpu_percent() for p in processes)
+        shares = [process.cpu_percent() for process in processes]
+        figure = "kernel {:.1f}%, node {:.1f}%, server {:.1f}%".format(*shares)
+        yield (
+            f"CPU, {actors:,} actors, through the {road}",
+            figure,
+            goal("kernel 2%", shares[0] < 2),
         )
-        yield f"CPU, {actors:,} actors, through the {road}", figure, "kernel 2%"
 
 
 def latency(page):
@@ -104,7 +111,8 @@ def latency(page):
             ratios.append([a / b for a, b in zip(shown, hidden, strict=True)])
         median, mean = (statistics.median(column) - 1 for column in zip(*ratios, strict=True))
         figure = f"{median:+.1%} median call, {mean:+.1%} mean"
-        yield f"Call latency, shown against hidden, through the {road}", figure, "+5%"
+        verdict = goal("median +5%", median < 0.05)
+        yield f"Call latency, shown against hidden, through the {road}", figure, verdict
 
 
 def _call_seconds(page, view, visible):

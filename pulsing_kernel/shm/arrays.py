@@ -72,8 +72,8 @@ def reduce_array(array: Array, defer: Defer) -> Reduced | None:
         writable = array.flags.writeable and span.region.kind != READONLY
         return rebuild_view, (defer(span), array.shape, kind, start, array.strides, writable)
     if array.flags.fnc:
-        return rebuild_array, (defer(array.T), array.shape, kind, "F")
-    return rebuild_array, (defer(array), array.shape, kind, "C")
+        return np.ndarray, (array.shape, kind, defer(array.T), 0, None, "F")
+    return np.ndarray, (array.shape, kind, defer(array))
 
 
 def reduce_small(array: Array) -> Reduced | None:
@@ -82,10 +82,6 @@ def reduce_small(array: Array) -> Reduced | None:
     if dtype.isbuiltin != 1 or dtype.kind not in "biufc" or array.flags.fnc or span_of(array):
         return None
     return np.ndarray, (array.shape, dtype.char, bytearray(array.data))
-
-
-def rebuild_array(buffer: Any, shape: tuple[int, ...], dtype: Any, order: Any) -> Array:
-    return np.ndarray(shape, dtype, buffer, order=order)
 
 
 def rebuild_view(

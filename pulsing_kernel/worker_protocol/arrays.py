@@ -69,8 +69,8 @@ def rebuild(table: dict[str, Array], fds: Sequence[Descriptor], trusted: bool) -
         size = math.prod(entry.shape) * dtype.itemsize
         if not dtype.itemsize or entry.offset + size > len(memory):
             raise ValueError(f"{entry.shape} of {entry.dtype} is not in {len(memory):,} bytes")
-        shape = tuple(entry.shape)
-        array = arrays.rebuild_array(memory[entry.offset :], shape, dtype, entry.order)
+        order: Any = entry.order
+        array = np.ndarray(tuple(entry.shape), dtype, memory[entry.offset :], order=order)
         array.flags.writeable = not (trusted and entry.readonly)
         rebuilt[placeholder] = array
     return rebuilt
