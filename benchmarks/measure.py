@@ -14,9 +14,23 @@ from benchmarks.tables import clock
 BATCH = 2000
 
 
+def python_for(framework):
+    """Monarch has no build past Python 3.13, so uv gives it an environment of its own."""
+    if framework != "Monarch":
+        return [sys.executable]
+    from uv import find_uv_bin
+
+    packages = [
+        f"--with={name}" for name in ("torchmonarch", "torch", "pandas", "pyarrow", "psutil")
+    ]
+    options = "--quiet", "--no-project", "--isolated", "--compile-bytecode", "--python=3.13"
+    return [find_uv_bin(), "run", *options, *packages, "python"]
+
+
 def in_process(module, *args):
     """The figures that a module prints, run in a fresh process."""
-    done = subprocess.run([sys.executable, "-m", module, *args], capture_output=True, text=True)
+    command = [*python_for(args[-1]), "-m", module, *args]
+    done = subprocess.run(command, capture_output=True, text=True)
     for line in done.stdout.splitlines():
         if line.startswith("figures "):
             return json.loads(line.removeprefix("figures "))

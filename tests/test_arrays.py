@@ -1,16 +1,19 @@
 """The two rules: a shared array is one array, and an ordinary array is a value."""
 
+import ctypes
 import dataclasses
 import gc
 import os
 import pickle
+import select
 import signal
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from helpers import Gate, eventually, family, file_behind, run_script, wait_for_exit
+from helpers import PATIENCE, Gate, eventually, family, file_behind, run_script
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
@@ -299,18 +302,18 @@ def test_memory_is_freed_with_its_last_view(fresh_node):
 
 
 def test_memory_is_freed_when_every_process_is_killed(kernel):
-    def shared_bytes():
-        with open("/proc/meminfo") as info:
-            return int(info.read().partition("Shmem:")[2].split()[0]) * 1024
-
     kernel.run("pk.shm.publish('big', pk.shm.zeros(1 << 30, 'u1'), keep=True)")
-    holding, processes = shared_bytes(), family(kernel.pid)
-    for pid in processes:
-        os.kill(pid, signal.SIGSTOP)
-    for pid in reversed(processes):
-        os.kill(pid, signal.SIGKILL)
-    wait_for_exit(*processes)
-    eventually(lambda: holding - shared_bytes() > 900 << 20)
+    libc, processes, delete_self = ctypes.CDLL(None), family(kernel.pid), 0x400
+    descriptors = Path(f"/proc/{kernel.node_pid}/fd").iterdir()
+    (memory,) = [fd for fd in descriptors if fd.exists() and fd.stat().st_size >= 1 << 30]
+    with open(libc.inotify_init(), "rb") as freed:  # Linux reports when its last holder has gone
+        assert libc.inotify_add_watch(freed.fileno(), bytes(memory), delete_self) > 0
+        for pid in processes:
+            os.kill(pid, signal.SIGSTOP)
+        assert not select.select([freed], [], [], 0)[0]
+        for pid in reversed(processes):
+            os.kill(pid, signal.SIGKILL)
+        assert select.select([freed], [], [], PATIENCE)[0]
 
 
 def test_dev_shm_is_not_used_and_too_much_is_a_catchable_error(box):

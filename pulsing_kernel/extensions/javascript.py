@@ -128,7 +128,7 @@ def _check_syntax(source: str) -> None:
 
 def _node() -> str:
     if (found := shutil.which("node")) is None:
-        raise FileNotFoundError("a JavaScript extension needs Node.js 20 or later on PATH")
+        raise FileNotFoundError("a JavaScript extension needs Node.js 26 or later on PATH")
     return os.path.realpath(found)
 
 

@@ -26,7 +26,7 @@ class Entry(NamedTuple):
 class Forges:
     """Each public method with a `peer` is something that a Forge's process tells or asks."""
 
-    def __init__(self, publish: Callable[["Forges"], Coroutine[Any, Any, object]]) -> None:
+    def __init__(self, publish: Callable[[Forges], Coroutine[Any, Any, object]]) -> None:
         self.events: dict[str, Entry] = {}  # oldest change first
         self.sequence = 0
         self._bytes = 0

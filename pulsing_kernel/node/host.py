@@ -97,7 +97,7 @@ class ActorSystem:
             self.directory.register(service.manifest, service(**granted))
 
     @cached_property
-    def forges(self) -> "Forges":
+    def forges(self) -> Forges:
         """forge.runtime@1 is optional: it enters the directory with the first Forge."""
         from pulsing_kernel.node.forges import Forges
         from pulsing_kernel.node.services.forge import ForgeService

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class LinkRequests:
-    def __init__(self, host: "ActorSystem") -> None:
+    def __init__(self, host: ActorSystem) -> None:
         self._host = host
         self._tasks: set[asyncio.Task[Any]] = set()
 

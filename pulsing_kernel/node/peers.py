@@ -33,7 +33,7 @@ def unwatch(channel: Channel) -> None:
 
 
 class _Bound(dict[str, Callable[..., object]]):
-    def __init__(self, peer: "Peer", handlers: Mapping[str, Callable[..., object]]) -> None:
+    def __init__(self, peer: Peer, handlers: Mapping[str, Callable[..., object]]) -> None:
         self._peer, self._handlers = peer, handlers
 
     def __missing__(self, name: str) -> Callable[..., object]:
@@ -49,7 +49,7 @@ class Peer:
         sock: socket.socket,
         pid: int,
         handlers: Mapping[str, Callable[..., object]],
-        on_end: Callable[["Peer"], None],
+        on_end: Callable[[Peer], None],
     ) -> None:
         self.pid = pid
         self.alive = True

@@ -55,7 +55,7 @@ class Sandboxes:
     def later(self, delay: float, job: Callable[[], object]) -> None:
         asyncio.get_running_loop().call_later(delay, job)
 
-    def request(self, sender: str, service: str, operation: str, body: object) -> "Call[Any]":
+    def request(self, sender: str, service: str, operation: str, body: object) -> Call[Any]:
         from pulsing_kernel.transport.call import Call
 
         call: Call[Any] = Call()

@@ -25,7 +25,7 @@ class Recipe(NamedTuple):
     variant: object = None  # recipes that differ in it share no template
 
     @classmethod
-    def for_actors(cls, env: Mapping[str, str], preload: list[str]) -> "Recipe":
+    def for_actors(cls, env: Mapping[str, str], preload: list[str]) -> Recipe:
         return cls(env, ["pulsing_kernel.client.actor_class", *preload])
 
     def key(self) -> object:

@@ -31,7 +31,9 @@ def crossed():
     return pk.request("metrics@1", "transport").result()["network_bytes"]
 
 
-@pytest.mark.skipif(" " in sys.executable, reason="Ray does not quote the path for a runtime_env")
+@pytest.mark.skipif(
+    " " in sys.executable, reason="Ray cannot run a Python with a space in its path"
+)
 def test_it_appears_with_its_host_and_takes_its_options(runner_class, capsys):
     runner = runner_class.options(env={"GREETING": "héllo"}, threads=1, num_cpus=0.5).spawn(
         name="r"
@@ -147,7 +149,7 @@ def test_a_notebook_joins_by_address_and_its_actors_end_with_it(local_ray, kerne
     wait_for_exit(*processes)
 
 
-def test_without_a_cluster_or_without_ray_the_error_says_what_to_do(tmp_path, monkeypatch):
+def test_without_a_cluster_the_error_says_what_to_do(tmp_path):
     pytest.importorskip("ray")
     script = """
         try:
@@ -156,6 +158,10 @@ def test_without_a_cluster_or_without_ray_the_error_says_what_to_do(tmp_path, mo
             print(error, __import__("ray").is_initialized())
     """
     assert 'address="HOST:PORT". False' in run_script(script, tmp_path, RAY_ADDRESS="").stdout
+
+
+def test_without_ray_the_error_says_what_to_do(node, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
-    with pytest.raises(ModuleNotFoundError, match="pip install ray"):
+    advice = "use Python 3.14" if sys.version_info >= (3, 15) else "pip install ray"
+    with pytest.raises(ModuleNotFoundError, match=advice):
         pk.remote(dict, placement="ray").spawn()

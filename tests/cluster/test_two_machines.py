@@ -38,15 +38,17 @@ def remove(namespace):
 @pytest.fixture
 def machines():
     pytest.importorskip("ray")
-    if os.getuid() or not shutil.which("ip"):
-        pytest.skip("network namespaces need root and iproute2")
+    if os.getuid():
+        pytest.skip("needs privileges: only root can make network namespaces")
+    if not shutil.which("ip"):
+        pytest.skip("needs iproute2")
     names = [f"pulsing-{os.getpid()}-{role}" for role in ("head", "other")]
     with tempfile.TemporaryDirectory() as folder, ExitStack() as cleanup:  # short, for its sockets
         for name in names:
             try:
                 ip("netns", "add", name)
             except subprocess.CalledProcessError as error:
-                pytest.skip(f"this machine allows no network namespaces: {error.stderr}")
+                pytest.skip(f"needs privileges: no network namespaces here: {error.stderr}")
             cleanup.callback(remove, name)
         ip("-n", names[0], "link", "add", "wire", "type", "veth", "peer", "wire", "netns", names[1])
         for name, address in zip(names, (HEAD, OTHER), strict=True):

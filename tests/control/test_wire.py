@@ -107,7 +107,7 @@ def test_a_flood_that_reads_no_replies_leaves_others_served_in_bounded_memory(in
     assert node.memory_info().rss - before < 100e6
 
 
-@pytest.mark.skipif(os.getuid() != 0, reason="only root can act as another user")
+@pytest.mark.skipif(os.getuid() != 0, reason="needs privileges: only root can act as another user")
 def test_another_user_is_not_let_in(info):
     script = """if True:
         import os, sys, zmq

@@ -143,7 +143,7 @@ def test_a_full_disk_is_named_and_harms_neither_the_archive_nor_the_service(tmp_
     mount = 'mount -t tmpfs -o size=4m small disk && exec "$@"'
     on_a_small_disk = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, "sh"]
     if subprocess.run([*on_a_small_disk, "true"], cwd=tmp_path, capture_output=True).returncode:
-        pytest.skip("needs user namespaces, to mount a small disk")
+        pytest.skip("needs privileges: user namespaces, to mount a small disk")
     script = f"""
         import os, shutil, sqlite3
         from pulsing_kernel.extensions import deploy, history, rollback

@@ -45,7 +45,7 @@ def test_the_promises_hold_for_the_other_kind_of_user():
         if os.geteuid():
             prefix = ["unshare", "--map-root-user"]
             if subprocess.run([*prefix, "true"], capture_output=True).returncode:
-                pytest.skip("this user cannot become root, even in a namespace")
+                pytest.skip("needs privileges: this user cannot become root, even in a namespace")
         else:
             prefix = [sys.executable, __file__]
             os.chown(home, NOBODY, NOBODY)
@@ -61,7 +61,7 @@ def test_the_promises_hold_for_the_other_kind_of_user():
             text=True,
         )
     if done.returncode == 77:
-        pytest.skip("an ordinary user cannot reach this Python")
+        pytest.skip("needs privileges: an ordinary user cannot reach this Python")
     assert done.returncode == 0 and " passed" in done.stdout, done.stdout[-8000:] + done.stderr
 
 

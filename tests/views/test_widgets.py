@@ -3,7 +3,6 @@
 import re
 from importlib.util import find_spec
 
-import ipykernel
 import pytest
 from browsing import MARKUP, WORKER, Page, Server, confirm, hold_the_gil, row
 from helpers import Gate
@@ -97,7 +96,7 @@ pk.request("actors@1", "stop", {{"name": "nobody"}}).exception();""")
     expect(row(view, "node_info").first).to_be_visible()
 
 
-@pytest.mark.skipif(not find_spec("ray"), reason="Ray is not installed")
+@pytest.mark.skipif(not find_spec("ray"), reason="could not import 'ray'")
 def test_an_actor_on_ray_shows_its_host(lab):
     lab.run(f"""{WORKER}
 import ray
@@ -196,11 +195,9 @@ def test_without_the_server_extension_a_widget_works_through_its_busy_kernel(bro
         view = page.show("%pulsing dash")
         expect(view).to_contain_text("No actors are running")
         page.start(f"{WORKER}Worker.spawn(name='w'); open({gate.path!r}).read()")
-        with gate.reached() as held:
+        with gate.reached():
             row(view, "w").click()
             confirm(view, "Stop")
-            if ipykernel.version_info < (7, 4):  # it reads no click while a cell runs
-                held.close()
             expect(row(view, "w")).to_contain_text("was stopped")
         assert all(socket.is_closed() for socket in page.sockets)
         page.restart_kernel()

@@ -20,7 +20,7 @@ class Caller(NamedTuple):
     pid: int | None  # None for a remote caller
 
     @classmethod
-    def local(cls, pid: int) -> "Caller":
+    def local(cls, pid: int) -> Caller:
         return cls(f"local:{pid}", Access.ADMIN, pid)
 
     @property

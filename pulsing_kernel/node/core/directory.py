@@ -87,7 +87,7 @@ class Directory(Lifecycle):
             if self.services.get(service.manifest.id) is service:
                 del self.services[service.manifest.id]
 
-    def check_health(self) -> list["asyncio.Task[None]"]:
+    def check_health(self) -> list[asyncio.Task[None]]:
         """Begin a check of each service that is not in one, so that a slow one delays no other."""
         for service in self.services.values():
             if service not in self._checks and self.state == State.READY:

@@ -26,7 +26,7 @@ class _Reader:
     """Hands each message of a socket to `on_message`, from the event loop."""
 
     def __init__(
-        self, socket: "zmq.Socket[bytes]", on_message: Callable[["_Reader", Frames], None]
+        self, socket: zmq.Socket[bytes], on_message: Callable[[_Reader, Frames], None]
     ) -> None:
         self.socket = socket
         self._on_message = on_message
@@ -121,7 +121,7 @@ class Gateway:
         allowed = [{"key": key, "access": access} for key, access in self.allowed.items()]
         return {"address": self.address, "server_key": self.public_key, "allowed": allowed}
 
-    def _router(self) -> "zmq.Socket[bytes]":
+    def _router(self) -> zmq.Socket[bytes]:
         socket = self._context.socket(zmq.ROUTER)
         socket.maxmsgsize, socket.rcvhwm, socket.sndhwm = MAX_FRAME_BYTES, 8, 4096
         socket.linger = 100

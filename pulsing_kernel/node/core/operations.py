@@ -44,7 +44,7 @@ class Handle:
             "error": error,
         }
 
-    def _log_failure(self, task: "asyncio.Task[Any]") -> None:
+    def _log_failure(self, task: asyncio.Task[Any]) -> None:
         error = None if task.cancelled() else task.exception()
         if error is not None and not isinstance(error, ServiceError):
             traceback.print_exception(error)

@@ -9,12 +9,10 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pulsing_kernel.protocol.errors import Code, ServiceError
 from pulsing_kernel.protocol.settings import make_archive_folder
-
-T = TypeVar("T")
 
 FORMAT = 1
 _BUSY_SECONDS = 30
@@ -48,11 +46,11 @@ class Database:
         self._file = 0
         self._thread = ThreadPoolExecutor(1, "pulsing-archive")
 
-    def read(self, job: Callable[..., T], *args: Any) -> "asyncio.Future[T]":
+    def read[T](self, job: Callable[..., T], *args: Any) -> asyncio.Future[T]:
         """Run `job(connection, *args)`. With no archive yet, it sees an empty one."""
         return asyncio.get_running_loop().run_in_executor(self._thread, self._run, False, job, args)
 
-    def write(self, job: Callable[..., T], *args: Any) -> "asyncio.Future[T]":
+    def write[T](self, job: Callable[..., T], *args: Any) -> asyncio.Future[T]:
         """Run `job(connection, *args)` as one transaction."""
         return asyncio.get_running_loop().run_in_executor(self._thread, self._run, True, job, args)
 
@@ -71,7 +69,7 @@ class Database:
         self._thread.submit(self._close)
         self._thread.submit(setattr, self, "session", _new_session())
 
-    def _run(self, writes: bool, job: Callable[..., T], args: tuple[Any, ...]) -> T:
+    def _run[T](self, writes: bool, job: Callable[..., T], args: tuple[Any, ...]) -> T:
         try:
             connection = self._connect(writes)
             with connection:
@@ -116,7 +114,7 @@ class Database:
 
 
 def _prepare(path: str) -> sqlite3.Connection:
-    connection = sqlite3.connect(path, _BUSY_SECONDS, isolation_level=None)
+    connection = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)
     connection.row_factory = sqlite3.Row
     try:
         (found,) = connection.execute("PRAGMA user_version").fetchone()

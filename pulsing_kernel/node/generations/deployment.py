@@ -256,7 +256,7 @@ class Deployment:
             return self._note(f"{name} was restarted: {reason}. {note}".rstrip())
         return None
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)

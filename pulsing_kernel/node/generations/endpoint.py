@@ -34,7 +34,7 @@ class Snapshot(NamedTuple):
 
 
 class Endpoint:
-    def __init__(self, place: Any, plan: Plan, on_end: Callable[["Endpoint"], object]) -> None:
+    def __init__(self, place: Any, plan: Plan, on_end: Callable[[Endpoint], object]) -> None:
         spec = msgspec.convert(plan.sandbox, Spec)
         self.plan = plan
         self.number = plan.number
@@ -75,7 +75,7 @@ class Endpoint:
         payload = await self._follow(self._worker.call(EXPORT, Payload({}, None, [])))
         return Snapshot(payload, self.number, time.time())
 
-    def send(self, operation: str, body: Payload, answer: "asyncio.Future[Payload]") -> None:
+    def send(self, operation: str, body: Payload, answer: asyncio.Future[Payload]) -> None:
         self.requests += 1
         call = self._worker.call(operation, body, self.seconds + _GRACE_SECONDS)
         self._follow(call, answer)
@@ -94,8 +94,8 @@ class Endpoint:
         return self._worker.close()
 
     def _follow(
-        self, call: Call[Any], answer: "asyncio.Future[Any] | None" = None
-    ) -> "asyncio.Future[Any]":
+        self, call: Call[Any], answer: asyncio.Future[Any] | None = None
+    ) -> asyncio.Future[Any]:
         """Count the process as busy until `call` is over."""
         future = answer or asyncio.Future()
 
@@ -138,7 +138,7 @@ class Request(NamedTuple):
     name: str  # the operation that the caller asked for
     operation: str
     body: Payload
-    answer: "asyncio.Future[Payload]"
+    answer: asyncio.Future[Payload]
 
 
 class Lane:

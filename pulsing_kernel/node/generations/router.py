@@ -98,7 +98,7 @@ class Router:
             return Health("degraded", f"recovering: {health.detail}")
         return health
 
-    def handle(self, operation: str, body: Any, context: Context) -> "asyncio.Future[Any]":
+    def handle(self, operation: str, body: Any, context: Context) -> asyncio.Future[Any]:
         lane, endpoint = self.main, self.main.endpoint
         if self.failure is not None or endpoint is None:
             raise ServiceError(Code.UNAVAILABLE, f"{context.target}: {self.failure or 'stopped'}")

@@ -104,7 +104,7 @@ class ActorEndpoint:
             raise
         return msgspec.Raw(reply)
 
-    def _ask_health(self) -> "asyncio.Future[bytes]":
+    def _ask_health(self) -> asyncio.Future[bytes]:
         return self._send(INSPECT, "health", {}, None)[1]
 
     def _is_serving(self) -> bool:
@@ -115,7 +115,7 @@ class ActorEndpoint:
             table and life.counts and life.counts[RUNNING] and table.process[CELL] == SERVICE_CELL
         )
 
-    def _send(self, kind: int, *request: object) -> tuple[int, "asyncio.Future[bytes]"]:
+    def _send(self, kind: int, *request: object) -> tuple[int, asyncio.Future[bytes]]:
         ident = next(self._ids)
         if not self._channel or not self._channel.send(
             kind, ident, SERVICE_CELL, msgspec.json.encode(request)

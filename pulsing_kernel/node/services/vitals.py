@@ -17,7 +17,7 @@ _PROBE_SECONDS = 0.5
 class Vitals:
     """A breaker on timeouts, and one probe at a time. `ask` sends a probe."""
 
-    def __init__(self, ask: Callable[[], "asyncio.Future[Any]"]) -> None:
+    def __init__(self, ask: Callable[[], asyncio.Future[Any]]) -> None:
         self.timeouts = 0
         self.probe: asyncio.Future[Any] | None = None
         self._ask = ask
