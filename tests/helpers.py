@@ -113,8 +113,8 @@ class Cell:
 
 
 class Kernel:
-    def __init__(self, name, folder, env):
-        self.manager = KernelManager(kernel_name=name)
+    def __init__(self, name, folder, env, **settings):
+        self.manager = KernelManager(kernel_name=name, **settings)
         self.manager.start_kernel(cwd=str(folder), env=os.environ | env)
         self.cells = {}
         self._stacks = tempfile.NamedTemporaryFile("r")  # noqa: SIM115
@@ -140,9 +140,19 @@ class Kernel:
     def node_pid(self):
         return self.value('pk.request("runtime@1", "node_info").result()["pid"]')
 
-    def start(self, code):
+    def subshell(self):
+        """The id of a new subshell."""
+        self.client.control_channel.send(self.client.session.msg("create_subshell_request", {}))
+        return self.client.get_control_msg(timeout=PATIENCE)["content"]["subshell_id"]
+
+    def start(self, code, subshell=None):
         """Send a cell without waiting for it."""
-        ident = self.client.execute(textwrap.dedent(code).strip("\n"), stop_on_error=False)
+        content = {"code": textwrap.dedent(code).strip("\n"), "silent": False}
+        content |= {"stop_on_error": False, "allow_stdin": True}
+        request = self.client.session.msg("execute_request", content)
+        request["header"] |= {"subshell_id": subshell} if subshell else {}
+        self.client.shell_channel.send(request)
+        ident = request["header"]["msg_id"]
         self.cells[ident] = Cell()
         return ident
 

@@ -2,11 +2,13 @@
 
 import os
 import signal
+from contextlib import closing
 
 import jupyter_kernel_test
 import psutil
 import pytest
-from helpers import Gate, eventually, family, wait_for_exit
+from helpers import Gate, Kernel, eventually, family, wait_for_exit
+from jupyter_client.kernelspec import get_kernel_spec
 
 COUNTER = """
     @pk.remote
@@ -290,3 +292,41 @@ def test_a_kernel_that_loses_its_node_names_what_was_lost(kernel):
     cell = kernel.start(f"import os; os.kill({kernel.node_pid}, 9)")
     kernel.finish(cell, until=lambda cell: "its actors (notes), services" in cell.stderr)
     assert kernel.value("pk.remote(list).spawn([1]).pop().result()") == 1
+
+
+def test_the_kernelspec_declares_all_that_the_stock_one_does():
+    ours, stock = (get_kernel_spec(name).to_dict() for name in ("pulsing", "python3"))
+    assert {key for key in stock if ours[key] != stock[key]} == {"argv", "display_name"}
+
+
+def test_actors_work_and_are_kept_where_encryption_is_required(tmp_path):
+    with closing(Kernel("pulsing", tmp_path, {}, transport_encryption="required")) as kernel:
+        assert kernel.manager.get_connection_info()["curve_publickey"]
+        for total in (1, 2):
+            kernel.run(COUNTER.replace("@pk.remote", "@pk.remote(keep=True)"))
+            assert kernel.value("counter.add().result()") == total
+            kernel.restart()
+
+
+@pytest.mark.parametrize("first_line", ["", "%%pulsing trace\n"])
+def test_a_subshell_s_cells_and_the_main_one_each_get_their_own_output(
+    kernel, tmp_path, first_line
+):
+    kernel.run("printer = await pk.remote(type('Printer', (), {'say': print})).spawn()")
+    subshell, main_gate, side_gate = kernel.subshell(), Gate(tmp_path / "a"), Gate(tmp_path / "b")
+
+    def speak(word, gate, subshell=None):
+        say = f"printer.say({word!r}).result()"
+        return kernel.start(f"{first_line}{say}; open({gate.path!r}).read(); {say}", subshell)
+
+    main = speak("main", main_gate)
+    with main_gate.reached():
+        side = speak("side", side_gate, subshell)
+        held = side_gate.reached()
+    with held:
+        kernel.finish(main)
+        assert kernel.run("printer.say('next').result()").stdout == "next\n"
+    assert (kernel.cells[main].stdout, kernel.finish(side).stdout) == ("main\n" * 2, "side\n" * 2)
+    for ident, word in (main, "main"), (side, "side"):
+        traces = [shown["text/plain"].count(word) for shown in kernel.cells[ident].displays]
+        assert traces == [2] * bool(first_line)

@@ -371,3 +371,15 @@ def test_the_export_list_is_the_public_interface():
     assert all(getattr(pk.shm, name).__doc__ for name in pk.shm.__all__)
     with pytest.raises(AttributeError):
         pk.nonsense  # noqa: B018
+
+
+def test_an_actor_that_imports_asyncio_itself_has_an_event_loop(tmp_path):
+    script = """
+        @pk.remote
+        class Client:
+            def fetch(self):
+                import asyncio
+                return asyncio.get_event_loop().run_until_complete(asyncio.sleep(0, "answer"))
+        print(Client.spawn().fetch().result())
+    """
+    assert run_script(script, tmp_path).stdout == "answer\n"

@@ -4,8 +4,8 @@ import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, overload
 
+from pulsing_kernel.client import description, session
 from pulsing_kernel.client import options as checks
-from pulsing_kernel.client import session
 from pulsing_kernel.client.actors import resolve, upgrade
 from pulsing_kernel.client.handle import Handle, handle_for, route_of
 from pulsing_kernel.client.spawning import Blueprint, ClassFacts
@@ -31,7 +31,7 @@ class ActorClass:
         self._preset = preset or {}  # `name` and `replace`, when given as options
         self._facts: ClassFacts | None = None
 
-    def options(self, **options: Any) -> "ActorClass":
+    def options(self, **options: Any) -> ActorClass:
         """The same class with other options. docs/actors.md lists them."""
         preset = {key: options.pop(key) for key in ("name", "replace") if key in options}
         return ActorClass(
@@ -46,7 +46,7 @@ class ActorClass:
         blueprint, name = self._plan(args, kwargs)
         return blueprint.spawn(name)
 
-    def pool(self, size: int, /, *args: Any, **kwargs: Any) -> "Pool":
+    def pool(self, size: int, /, *args: Any, **kwargs: Any) -> Pool:
         """Start `size` actors with equal arguments. With `name=`, they are name-0 and so on."""
         from pulsing_kernel.client.pool import Pool
 
@@ -102,7 +102,7 @@ class ActorClass:
 
     @property
     def __signature__(self) -> inspect.Signature:
-        return inspect.signature(self.__wrapped__)
+        return description.signature_of(self.__wrapped__)
 
     def __repr__(self) -> str:
         changed = {

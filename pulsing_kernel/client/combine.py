@@ -4,14 +4,12 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator, Iterable, Iterator
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from pulsing_kernel.transport.call import Call, Raised
 
-T = TypeVar("T")
 
-
-class Dependent(Call[T]):
+class Dependent[T](Call[T]):
     """A call that depends on others, and cancels them when it is cancelled."""
 
     def __init__(self, calls: Iterable[Call[Any]], label: str) -> None:
@@ -81,7 +79,7 @@ def gather(calls: Iterable[Call[Any]], *, return_exceptions: bool = False) -> Ca
     return _Gathered(_listed(calls, "gather"), return_exceptions)
 
 
-class Arrivals(Generic[T]):
+class Arrivals[T]:
     """Calls in the order that they finish."""
 
     def __init__(self) -> None:
@@ -108,7 +106,7 @@ class Arrivals(Generic[T]):
             self._signal.finish()
 
 
-class AsCompleted(Generic[T]):
+class AsCompleted[T]:
     def __init__(self, calls: list[Call[T]], timeout: float | None) -> None:
         self._arrivals = Arrivals[T]()
         self._left = len(calls)
@@ -146,7 +144,7 @@ class AsCompleted(Generic[T]):
         return self._deadline and max(self._deadline - time.monotonic(), 0)
 
 
-def as_completed(calls: Iterable[Call[T]], timeout: float | None = None) -> AsCompleted[T]:
+def as_completed[T](calls: Iterable[Call[T]], timeout: float | None = None) -> AsCompleted[T]:
     """The calls as they finish, for `for` or `async for`. `timeout` is for all of them."""
     return AsCompleted(_listed(calls, "as_completed"), timeout)
 

@@ -23,7 +23,7 @@ from pulsing_kernel.protocol.frames import (
 )
 from pulsing_kernel.protocol.records import Obituary
 from pulsing_kernel.transport import attachment, failures, interrupts, lingering, parcel, reactor
-from pulsing_kernel.transport.call import Call, Raised, current_job
+from pulsing_kernel.transport.call import Call, Raised
 from pulsing_kernel.transport.channel import Channel
 from pulsing_kernel.transport.parcel import is_plain
 from pulsing_kernel.transport.text import uncopied
@@ -41,7 +41,7 @@ class ActorCall(Call[Any]):
     """`Connection.submit` fills it in."""
 
     __slots__ = ("connection", "ident", "kind", "name", "size")
-    connection: "Connection"
+    connection: Connection
     name: str
     kind: int
     ident: int
@@ -61,7 +61,7 @@ class ActorCall(Call[Any]):
 class Connection:
     """By itself, one that is closed: its route makes another when a call needs it."""
 
-    def __init__(self, route: "Route") -> None:
+    def __init__(self, route: Route) -> None:
         self.route = route
         self.source: reactor.Inlet | None = None
         self.closed = True
@@ -107,8 +107,7 @@ class Connection:
         if source is not None and not source.claimed:
             source.claim()
         pending[ident] = call
-        job = current_job.get()
-        if (cell := job.cell if job else attachment.cell) >= TRACED_CELL:
+        if (cell := attachment.current_cell()) >= TRACED_CELL:
             tracing.observe_call(call, args, kwargs)
         if self.transmit(kind, ident, cell, body, attached):
             return call
@@ -217,7 +216,7 @@ class ParcelConnection(Connection):
 class SocketConnection(ParcelConnection):
     source: reactor.Source
 
-    def __init__(self, route: "Route", sock: socket.socket) -> None:
+    def __init__(self, route: Route, sock: socket.socket) -> None:
         super().__init__(route)
         self._channel = Channel(sock, self.on_frame, self._on_end, reactor.current().when_writable)
         self.source = reactor.Source(self._channel.fd, self._channel.read)

@@ -1,10 +1,12 @@
 """A class's public methods as plain data, so that any process can offer a handle to it."""
 
 import inspect
+from annotationlib import Format
 from functools import partialmethod, singledispatchmethod
 from typing import Any
 
 from pulsing_kernel.protocol.records import MethodInfo
+from pulsing_kernel.transport.functions import without_lazy_annotations
 
 _HOOKS = ("on_start", "on_stop", "on_upgrade")
 
@@ -55,12 +57,29 @@ def traits(cls: type) -> dict[str, Any]:
     return {"is_async": is_async, "receives": hasattr(cls, "receive")}
 
 
+def signature_of(function: Any) -> inspect.Signature:
+    """Its annotations are their text where evaluating them would fail, or import something."""
+    if inspect.isfunction(function):
+        inner = inspect.unwrap(function, stop=lambda outer: hasattr(outer, "__signature__"))
+        function = without_lazy_annotations(inner)
+    try:
+        return inspect.signature(function)
+    except Exception:
+        shape = inspect.signature(function, annotation_format=Format.STRING)
+    parameters = [p.replace(annotation=_unquoted(p.annotation)) for p in shape.parameters.values()]
+    return inspect.Signature(parameters, return_annotation=_unquoted(shape.return_annotation))
+
+
+def _unquoted(annotation: object) -> object:
+    return _Text(annotation) if isinstance(annotation, str) else annotation
+
+
 def bound_signature(cls: type, name: str) -> inspect.Signature:
     """A method's signature without `self`."""
     member = inspect.getattr_static(cls, name)
     try:
-        shape = inspect.signature(getattr(cls, name))
-    except (TypeError, ValueError):  # some built-in methods have none
+        shape = signature_of(getattr(cls, name))
+    except TypeError, ValueError:  # some built-in methods have none
         return inspect.signature(lambda *args, **kwargs: None)
     parameters = list(shape.parameters.values())
     takes_self = hasattr(member, "__get__") and not isinstance(member, staticmethod | classmethod)

@@ -3,21 +3,23 @@
 import dis
 import os
 import sys
+from annotationlib import Format, ForwardRef
 from collections.abc import Mapping
 from hashlib import blake2b
-from importlib.machinery import PathFinder
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, TypeAliasType
 
 from pulsing_kernel.client.handle import Handle, route_of
 from pulsing_kernel.shm.region import SHARED
-from pulsing_kernel.transport import captures
+from pulsing_kernel.transport import captures, functions, lazy_imports, pydantic_models
 from pulsing_kernel.transport.pickling import Pickler, arrays
-from pulsing_kernel.transport.sources import is_library, is_library_file
+from pulsing_kernel.transport.sources import is_library, own_file
 
 _ATOMS = frozenset({int, float, bool, complex, str, bytes, type(None), type(...)})
 _NOT_CODE = {"__doc__", "__firstlineno__", "__static_attributes__", "__slotnames__", "_abc_impl"}
 _NOT_CODE |= {"__dict__", "__weakref__", "__dataclass_fields__", "__dataclass_params__"}
+_NOT_CODE |= {"__annotations_cache__", "__classdictcell__"}
+_seen_lazy: dict[str, Any] = {}  # lazy imports that were digested before they were loaded
 
 
 class _Digester:
@@ -54,25 +56,30 @@ class _Digester:
         if isinstance(value, type):
             if value is self._owner or is_library(value.__module__):
                 return value.__module__, value.__qualname__
-            members = {
-                name: member for name, member in vars(value).items() if name not in _NOT_CODE
-            }
-            return value.__name__, value.__bases__, *sorted(members.items())
+            declared = pydantic_models.declarations(value)
+            members = [member for member in vars(value).items() if _is_written(*member)]
+            return value.__name__, value.__bases__, *declared, *sorted(members)
+        if kind is ForwardRef:
+            return [value.evaluate(format=Format.STRING)]
+        if kind is TypeAliasType and isinstance(value.evaluate_value, FunctionType):
+            return value.__name__, value.evaluate_value
+        if lazy_imports.is_lazy(value):
+            return lazy_imports.statement(value)
         if isinstance(value, ModuleType):
             return self._module(value)
-        if functions := captures.functions_of(value):
-            return *functions, *(getattr(value, n, None) for n in ("args", "keywords", "__self__"))
+        if behind := captures.functions_of(value):
+            return *behind, *(getattr(value, n, None) for n in ("args", "keywords", "__self__"))
         if kind in (set, frozenset):
             return sorted(map(self, value)) if kind is frozenset or not self._code_only else ()
         return () if self._code_only else self._data(value)
 
     def _function(self, function: FunctionType) -> Any:
-        variables = captures.variables(function)
+        variables = _variables(function, load=not self._code_only)
         if is_library(function.__globals__.get("__name__")):
             enclosed = [variables.get(name) for name in function.__code__.co_freevars]
             return function.__module__, function.__qualname__, enclosed
         if self._code_only:
-            variables = {k: v for k, v in variables.items() if callable(v)}
+            variables = {k: v for k, v in variables.items() if _may_be_code(v)}
             imported = []
         else:
             steps = dis.get_instructions(function)
@@ -112,6 +119,36 @@ class _Digester:
         return [list(part) if hasattr(part, "__next__") else part for part in reduced]
 
 
+def _is_written(name: str, member: object) -> bool:
+    """Whether a class attribute comes from its source, and not from using it."""
+    if name == "__annotate_func__":  # reading the annotations of a class without any sets it
+        return member is not None
+    return name not in _NOT_CODE and not pydantic_models.is_derived(name)
+
+
+def _variables(function: FunctionType, load: bool) -> dict[str, Any]:
+    """A lazy import has one digest before and after its first use.
+
+    To be the same in another kernel too, it has to be loaded.
+    """
+    found = functions.variables(function)
+    for name, value in found.items():
+        if load:
+            found[name] = lazy_imports.resolved(value)
+        elif lazy_imports.is_lazy(value := lazy_imports.peek(value)):
+            _seen_lazy[name] = value
+        else:
+            earlier = _seen_lazy.get(name, value)
+            found[name] = earlier if lazy_imports.peek(earlier) is value else value
+    return found
+
+
+def _may_be_code(value: object) -> bool:
+    if lazy_imports.is_lazy(value):
+        return lazy_imports.statement(value)[1] is not None  # or it is a module
+    return callable(value)
+
+
 def _content(memory: Any) -> object:
     """A writable shared array is one particular array. Any other is what it holds."""
     if not isinstance(memory, tuple):
@@ -126,10 +163,9 @@ def _content(memory: Any) -> object:
 
 def _source(module: str) -> bytes | None:
     """The text of one of the user's own modules, imported yet or not."""
-    spec = getattr(sys.modules.get(module), "__spec__", None) or PathFinder.find_spec(module)
-    if not (spec and spec.has_location and spec.origin) or is_library_file(spec.origin):
+    if (path := own_file(module)) is None:
         return None
-    with open(spec.origin, "rb") as file:
+    with open(path, "rb") as file:
         return file.read()
 
 
@@ -161,15 +197,14 @@ def of_constructor(cls: type) -> dict[str, str]:
         seen.add(name)
         for base in (base for base in cls.__mro__[:-1] if name in vars(base)):
             member = vars(base)[name]
-            functions = captures.functions_of(member)
+            behind = captures.functions_of(member)
             parts[f"{base.__name__}.{name}"] = member
-            for function in functions:
-                todo += captures.names_in(function.__code__)
+            for function in behind:
+                todo += functions.names_in(function.__code__)
                 if not is_library(function.__globals__.get("__name__")):
-                    parts |= {
-                        f"the variable {k}": v for k, v in captures.variables(function).items()
-                    }
+                    variables = _variables(function, load=True)
+                    parts |= {f"the variable {k}": v for k, v in variables.items()}
                 elif wrapped := getattr(function, "__wrapped__", None):
-                    functions += captures.functions_of(wrapped)
+                    behind += captures.functions_of(wrapped)
     digester = _Digester(cls)
     return {label: digester(parts[label]).hex() for label in sorted(parts)}

@@ -62,12 +62,11 @@ class Handle:
     _never_cloned = True
     _claim: Claim
 
-    def __new__(cls, route: Route) -> "Handle":
+    def __new__(cls, route: Route) -> Handle:
         handle: Handle | None = route.handle() if route.handle else None
         if handle is None:
             handle = super().__new__(cls)
             object.__setattr__(handle, "_claim", route.claim())
-            vars(handle)  # Python 3.11 can crash if two threads are the first to ask for it
             route.handle = weakref.ref(handle)
         return handle
 

@@ -41,7 +41,7 @@ def _inbound() -> Inbound:
 
 
 @cache
-def _loop() -> "asyncio.AbstractEventLoop":
+def _loop() -> asyncio.AbstractEventLoop:
     import asyncio
 
     loop = asyncio.new_event_loop()

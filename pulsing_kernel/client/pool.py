@@ -29,7 +29,7 @@ class Pool:
     _never_cloned = True
 
     def __init__(
-        self, actors: list[Handle], blueprint: "Blueprint | None" = None, name: str | None = None
+        self, actors: list[Handle], blueprint: Blueprint | None = None, name: str | None = None
     ) -> None:
         self._actors = actors
         self._blueprint = blueprint
@@ -63,7 +63,7 @@ class Pool:
         first = next(self._turn) % len(actors)
         return min(actors[first:] + actors[:first], key=_load)
 
-    def __getattr__(self, name: str) -> "PoolMethod":
+    def __getattr__(self, name: str) -> PoolMethod:
         if name.startswith("_"):
             raise AttributeError(name)
         return PoolMethod(self, name, getattr(self._living()[0], name))
@@ -137,7 +137,7 @@ class PoolMethod:
         calls = self._in_order(zip(*iterables, strict=False))
         return _results(calls, Progress(self.__name__, total, progress), return_exceptions)
 
-    def _in_order(self, items: Iterator[tuple[Any, ...]]) -> Generator[Call[Any], None, None]:
+    def _in_order(self, items: Iterator[tuple[Any, ...]]) -> Generator[Call[Any]]:
         """Finished calls, in order. Work goes on being handed out behind a slow item."""
         arrivals = Arrivals[Any]()
         ordered: deque[Call[Any]] = deque()
@@ -176,7 +176,7 @@ class PoolMethod:
 
 
 def _results(
-    calls: Generator[Call[Any], None, None], progress: Progress, return_exceptions: bool
+    calls: Generator[Call[Any]], progress: Progress, return_exceptions: bool
 ) -> Iterator[Any]:
     try:
         for index, call in enumerate(calls):

@@ -25,7 +25,7 @@ _lock = threading.RLock()
 class Claim:
     """Held by a handle and its methods. When the last is gone, an unnamed actor ends."""
 
-    def __init__(self, route: "Route") -> None:
+    def __init__(self, route: Route) -> None:
         self.route = route
 
 
@@ -44,7 +44,7 @@ class Route:
         self._claim: weakref.ref[Claim] | None = None
 
     @classmethod
-    def to(cls, identity: Identity) -> "Route":
+    def to(cls, identity: Identity) -> Route:
         return routes.get(identity["id"]) or routes.setdefault(identity["id"], cls(identity))
 
     def claim(self) -> Claim:

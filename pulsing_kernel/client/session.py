@@ -68,7 +68,7 @@ class _Owned:
 
 
 frontend = Frontend()
-routes: dict[str, "Route"] = {}  # to living actors, by id
+routes: dict[str, Route] = {}  # to living actors, by id
 registered: dict[str, Any] = {}  # the latest actor class of each name, for actors@1
 _owned: _Owned | None = None
 _lock = threading.RLock()
@@ -112,7 +112,7 @@ def shut_down() -> None:
     owned.node.tell("shut_down")
     try:
         owned.ended.result(_SHUTDOWN_SECONDS)
-    except (TimeoutError, KeyboardInterrupt):
+    except TimeoutError, KeyboardInterrupt:
         os.kill(owned.pid, signal.SIGKILL)
         owned.node.close()
     owned.reap()
@@ -171,7 +171,7 @@ def _adopt(key: str, claim: tuple[Any, ...]) -> tuple[Attachment, int] | None:
     try:
         attached = _join(key)
         pid = attached.request("own", *claim).result(_ADOPTION_SECONDS)
-    except (ServiceError, TimeoutError):
+    except ServiceError, TimeoutError:
         if attached is not None:
             attached.close()
         return None

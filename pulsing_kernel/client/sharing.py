@@ -6,7 +6,7 @@ import math
 import operator
 import os
 import sys
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -20,8 +20,6 @@ from pulsing_kernel.transport import parcel
 from pulsing_kernel.transport.clone import Cloner
 from pulsing_kernel.transport.link import Descriptor
 from pulsing_kernel.transport.pickling import Pickler
-
-T = TypeVar("T")
 
 _MOST_DESCRIBED = 8
 
@@ -47,7 +45,7 @@ def empty(shape: int | tuple[int, ...], dtype: Any = float) -> Array:
     return zeros(shape, dtype)
 
 
-def share(value: T, *, readonly: bool = False) -> T:
+def share[T](value: T, *, readonly: bool = False) -> T:
     """Copy an array or CPU tensor into shared memory, once, and return it as the same type.
 
     A container, DataFrame or Arrow table comes back with each array in it shared. What is shared

@@ -17,7 +17,7 @@ from pulsing_kernel.protocol.errors import ActorDied, ServiceError
 from pulsing_kernel.protocol.errors import Code as ErrorCode
 from pulsing_kernel.protocol.records import Birth, Identity, Options, Spawn, Surroundings
 from pulsing_kernel.transport import attachment, captures, interrupts, parcel
-from pulsing_kernel.transport.call import Call, current_job
+from pulsing_kernel.transport.call import Call
 from pulsing_kernel.transport.channel import HasFileno
 from pulsing_kernel.transport.link import socket_pair
 
@@ -51,7 +51,7 @@ class Blueprint:
         self.kwargs = kwargs
         self.replace = replace
 
-    def upgraded_to(self, cls: type) -> "Blueprint":
+    def upgraded_to(self, cls: type) -> Blueprint:
         blueprint = Blueprint(ClassFacts(cls), self.options, self.args, self.kwargs, self.replace)
         if "_arguments" in vars(self):  # as they were when the first actor got them
             blueprint._arguments = self._arguments
@@ -75,7 +75,7 @@ class Blueprint:
         if options.keep and not self.replace:
             for identity, old_marks in node.request("kept", name).result():
                 return self._adopt(Route.to(identity), old_marks, marks)
-        actor_id, job = new_id(), current_job.get()
+        actor_id = new_id()
         identity = Identity(
             id=actor_id,
             name=name or f"{cls.__name__}-{int(actor_id) & 0xFFFFFFFF:08x}",
@@ -88,7 +88,7 @@ class Blueprint:
             id=actor_id,
             name=identity["name"],
             concurrency=options.concurrency,
-            cell=job.cell if job else attachment.cell,
+            cell=attachment.current_cell(),
             is_async=self.facts.traits["is_async"],
             receives=self.facts.traits["receives"],
         )
@@ -168,7 +168,10 @@ class Blueprint:
 def _ray_engine() -> Any:
     """It is built on this package, so it is found by name."""
     if find_spec("ray") is None:
-        raise ModuleNotFoundError('placement="ray" needs Ray: pip install ray', name="ray")
+        advice = ": pip install ray"
+        if sys.version_info >= (3, 15):
+            advice = ", which has no build for this version of Python yet, so use Python 3.14."
+        raise ModuleNotFoundError(f'placement="ray" needs Ray{advice}', name="ray")
     return import_module("pulsing_kernel.ray_engine.placing")
 
 

@@ -3,13 +3,11 @@
 import time
 from collections import deque
 from collections.abc import Generator
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 from pulsing_kernel.client.connection import ActorCall, Opener, Waiter
 from pulsing_kernel.protocol.frames import CREDIT, STREAM_WINDOW
 from pulsing_kernel.transport import reactor
-
-T = TypeVar("T")
 
 
 class Flow(ActorCall):
@@ -48,7 +46,7 @@ class Flow(ActorCall):
             self.waiters.pop().finish()
 
 
-class Stream(Generic[T]):
+class Stream[T]:
     """An iterator for `for` or `async for`, for one reader at a time.
 
     The generator runs at most 256 items ahead of its reader. While it waits, the actor takes other

@@ -52,12 +52,12 @@ class System(Ready):
             _expire(call, timeout)
         return call
 
-    def service(self, service: str) -> "ServiceProxy":
+    def service(self, service: str) -> ServiceProxy:
         wire.parse_service_id(service)
         return ServiceProxy(self, service)
 
     @property
-    def core(self) -> "SystemActorProxy":
+    def core(self) -> SystemActorProxy:
         return SystemActorProxy(self)
 
     def __repr__(self) -> str:
@@ -123,7 +123,7 @@ class ServiceProxy:
         self._service = service
         self._declared = None if names is None else {name: name for name in names}
 
-    def __getattr__(self, name: str) -> "OperationProxy":
+    def __getattr__(self, name: str) -> OperationProxy:
         if name.startswith("_"):
             raise AttributeError(name)
         return OperationProxy(self, name)
@@ -161,7 +161,7 @@ class OperationProxy:
                 pass
         return service._system.request(service._service, name, body)
 
-    def __getattr__(self, name: str) -> "OperationProxy":
+    def __getattr__(self, name: str) -> OperationProxy:
         if name.startswith("_"):
             raise AttributeError(name)
         return OperationProxy(self._service, f"{self._name}/{name}")

@@ -33,7 +33,7 @@ def observe(call: Call[Any], receiver: str, label: str) -> None:
         _follow(cell, call, receiver, label, replies=True, open_always=True)
 
 
-def observe_call(call: "ActorCall", args: Any, kwargs: Any) -> None:
+def observe_call(call: ActorCall, args: Any, kwargs: Any) -> None:
     """Likewise for a call to an actor, just before it is sent."""
     if cell := _traced_cell():
         words = [*map(_brief, args), *(f"{name}={_brief(v)}" for name, v in kwargs.items())]
@@ -43,8 +43,7 @@ def observe_call(call: "ActorCall", args: Any, kwargs: Any) -> None:
 
 def _traced_cell() -> int:
     """One message more than can be shown is reported, which tells that there were more."""
-    job = current_job.get()
-    cell = job.cell if job else attachment.cell
+    cell = attachment.current_cell()
     traced = TRACED_CELL <= cell != SERVICE_CELL and not muted.get()
     return cell if traced and _reported[cell] <= MOST_MESSAGES else 0
 

@@ -28,7 +28,7 @@ _GENERIC: dict[str, Any] = {
     "Optional": Optional,
     "Union": Union,
 }
-_RECORDS = {"dataclass", "TypedDict", "Struct"}
+_RECORDS = {"dataclass", "TypedDict", "Struct", "BaseModel"}
 
 
 class Field(NamedTuple):
@@ -54,10 +54,9 @@ class Types:
                 case (
                     ast.Assign(targets=[ast.Name(id=name)], value=value)
                     | ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as value)
+                    | ast.TypeAlias(name=ast.Name(id=name), value=value)
                 ):
                     self._defined[name] = value
-                case _ if type(node).__name__ == "TypeAlias":
-                    self._defined[node.name.id] = node.value  # type: ignore[attr-defined, unused-ignore]
 
     def struct(self, name: str, fields: Iterable[Field], **options: Any) -> Any:
         declared = [(f.name, self.of(f.annotation), self._default(f.default)) for f in fields]
@@ -75,7 +74,8 @@ class Types:
                 quoted = ast.parse(text.strip(), mode="eval")
                 return self.of(ast.increment_lineno(quoted, node.lineno - 1).body)
             case ast.BinOp(op=ast.BitOr()):
-                return Union[self.of(node.left), self.of(node.right)]  # noqa: UP007
+                sides = [side for side in (node.left, node.right) if not self._is_sentinel(side)]
+                return Union[tuple(map(self.of, sides))]  # noqa: UP007
             case ast.Name(id=name) if name in self._defined:
                 return self._own(name)
             case ast.Name() | ast.Attribute() if (name := self._name(node)) in _PLAIN | _GENERIC:
@@ -83,6 +83,11 @@ class Types:
             case ast.Subscript(slice=inner):
                 return self._applied(node, inner.elts if isinstance(inner, ast.Tuple) else [inner])
         raise _unfit(node)
+
+    def _is_sentinel(self, node: ast.expr) -> bool:
+        """It can be a parameter's default, but no caller can send it."""
+        value = self._defined.get(node.id) if isinstance(node, ast.Name) else None
+        return isinstance(value, ast.Call) and self._name(value).lower() == "sentinel"
 
     def _count(self, parts: int) -> None:
         self._parts += parts
@@ -143,7 +148,8 @@ class Types:
                 tuple(self.of(field.annotation) for field in self.fields(node))
             ]
         if not marks & _RECORDS and not marks & set(self._defined):
-            raise Invalid(f"{node.name} must be a dataclass or a TypedDict to travel", node.lineno)
+            kinds = "a dataclass, a TypedDict or a Pydantic model"
+            raise Invalid(f"{node.name} must be {kinds} to travel", node.lineno)
         return self.struct(f"{node.name}{self._parts}", self.fields(node))
 
     def fields(self, node: ast.ClassDef, below: tuple[str, ...] = ()) -> list[Field]:
@@ -159,9 +165,21 @@ class Types:
                 wrapper = self._name(member.annotation)
                 optional = wrapper == "NotRequired" or (partial and wrapper != "Required")
                 default = member.annotation if optional else member.value
-                if wrapper != "ClassVar":
-                    found[member.target.id] = Field(member.target.id, member.annotation, default)
+                field = Field(member.target.id, member.annotation, default)
+                if isinstance(default, ast.Call) and self._name(default) == "Field":
+                    field = self._of_pydantic(field, default)
+                if wrapper != "ClassVar" and not (default and self._name(default) == "PrivateAttr"):
+                    found[member.target.id] = field
         return list(found.values())
+
+    def _of_pydantic(self, field: Field, call: ast.Call) -> Field:
+        """`Field(...)` may rename a field, and gives it a default only if it says so."""
+        given = dict(zip(["default"], call.args, strict=False))
+        given |= {str(keyword.arg): keyword.value for keyword in call.keywords}
+        default = given.get("default") or given.get("default_factory")
+        name = self._constant(given["alias"]) if "alias" in given else field.name
+        is_required = isinstance(default, ast.Constant) and default.value is ...
+        return Field(name, field.annotation, None if is_required else default)
 
     def _default(self, node: ast.expr | None) -> Any:
         """A default that is not a simple constant makes its field optional, and no more."""

@@ -1,10 +1,10 @@
 """What every generation of a major must offer, so that no caller breaks."""
 
 import inspect
-from typing import Any, get_type_hints
 
 from pulsing_kernel.extensions.schemas import fits, schema_of, spell
 from pulsing_kernel.extensions.sources import Invalid
+from pulsing_kernel.protocol import hints
 from pulsing_kernel.protocol.errors import nearest
 from pulsing_kernel.protocol.generations import Signature
 from pulsing_kernel.protocol.signatures import body_type
@@ -21,7 +21,7 @@ def of_protocol(protocol: type) -> list[Signature]:
         has_self = not isinstance(inspect.getattr_static(protocol, name), staticmethod)
         try:
             parameters = schema_of(body_type(method, has_self))
-            returns = schema_of(get_type_hints(method, include_extras=True).get("return", Any))
+            returns = schema_of(hints.of_result(method))
         except TypeError as error:
             raise TypeError(f"in the contract's {protocol.__name__}.{name}: {error}") from None
         signatures.append(Signature(name, parameters, returns))

@@ -7,17 +7,20 @@ import linecache
 import sys
 import traceback
 from collections.abc import Callable
-from functools import cache, partial, partialmethod
+from functools import partial, partialmethod
 from importlib.machinery import PathFinder
 from types import CoroutineType, ModuleType
-from typing import Any, ClassVar, get_origin, get_type_hints
+from typing import Any, ClassVar
 
 import msgspec
 
+from pulsing_kernel.protocol import hints
 from pulsing_kernel.protocol.errors import Code, ServiceError
 from pulsing_kernel.protocol.generations import AS_JSON, EXPORT, IMPORT, TEST
-from pulsing_kernel.protocol.signatures import body_type
+from pulsing_kernel.protocol.signatures import body_type, build, parameters
+from pulsing_kernel.worker_protocol import sdk
 from pulsing_kernel.worker_protocol.messages import Hello
+from pulsing_kernel.worker_protocol.payload import dump_model
 from pulsing_kernel.worker_protocol.sdk import Offer
 
 _SMALL_STATE_BYTES = 16 << 10
@@ -79,11 +82,12 @@ def _execute(file: str, source: str, given: dict[str, Any]) -> dict[str, Any]:
 
 def _fill(given: dict[str, Any], cls: Any) -> Any:
     """The values become the class's own, so `Settings()` and `Settings.name` have them too."""
-    hints = get_type_hints(cls, include_extras=True)
+    kinds = hints.of_fields(cls)
+    hints.assign(hints.of_records(kinds.values()))
     values = {
         name: _convert(given[name], kind)
-        for name, kind in hints.items()
-        if name in given and get_origin(kind) is not ClassVar
+        for name, kind in kinds.items()
+        if name in given and getattr(kind, "__origin__", None) is not ClassVar
     }
     if dataclasses.is_dataclass(cls):
         cls.__init__ = partialmethod(cls.__init__, **values)  # type: ignore[method-assign, misc]
@@ -110,11 +114,13 @@ def _keep_defaults(cls: Any) -> None:
 
 def _operation(function: Callable[..., Any]) -> Handler:
     declared = inspect.unwrap(function)
-    parameters, returns = body_type(declared, False), _hint(declared, "return")
+    returns = hints.of_result(declared)
+    hints.assign(hints.of_records([*hints.of_parameters(declared).values(), returns]))
+    takes = body_type(declared, False)
 
     def handle(body: Any) -> Any:
         try:
-            arguments = msgspec.structs.asdict(_convert(body, parameters))
+            arguments = msgspec.structs.asdict(_convert(body, takes))
         except msgspec.ValidationError as error:
             raise ServiceError(Code.INVALID_ARGUMENT, str(error)) from None
         result = _run(function, **arguments)
@@ -132,15 +138,11 @@ def _operation(function: Callable[..., Any]) -> Handler:
     return handle
 
 
-def _hint(function: Callable[..., Any], name: str) -> Any:
-    return get_type_hints(function, include_extras=True).get(name, Any)
-
-
 def _run(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """A failure is logged and reported with the extension's frames, and none of ours."""
     try:
         result = function(*args, **kwargs)
-        return _runner().run(result) if type(result) is CoroutineType else result
+        return sdk.complete(result) if type(result) is CoroutineType else result
     except ServiceError:
         raise
     except (Exception, SystemExit) as error:
@@ -151,29 +153,14 @@ def _run(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         raise ServiceError(Code.INTERNAL, text.rstrip()) from None
 
 
-@cache
-def _runner() -> Any:
-    import asyncio
-
-    return asyncio.Runner()
-
-
 def _convert(value: Any, kind: Any) -> Any:
-    return msgspec.convert(value, kind, dec_hook=_as_array, str_keys=True)
-
-
-def _as_array(kind: type, value: Any) -> Any:
-    """A caller with only JSON, such as the command line, sends an array as a list."""
-    if isinstance(value, list) or hasattr(value, "__array__"):
-        if kind.__name__ == "Tensor":
-            return sys.modules["torch"].as_tensor(value)
-        if kind.__name__ == "ndarray":
-            return sys.modules["numpy"].asarray(value)
-    return value
+    return msgspec.convert(value, kind, dec_hook=build, str_keys=True)
 
 
 def _plain(value: Any) -> Any:
     def as_list(item: Any) -> Any:
+        if hasattr(item, "model_dump"):
+            return dump_model(item)
         if not hasattr(item, "tolist"):
             raise TypeError(f"a {type(item).__name__} is neither JSON data nor an array")
         return item.tolist()
@@ -186,6 +173,8 @@ def _freeze(state: Any) -> dict[str, Any]:
     arrays: list[Any] = []
 
     def set_aside(item: Any) -> Any:
+        if hasattr(item, "model_dump"):
+            return dump_model(item)
         if not hasattr(item, "__array__"):
             raise TypeError(f"state is data or arrays, not a {type(item).__name__}")
         if item.ndim == 0:
@@ -221,5 +210,6 @@ def _thaw(frozen: dict[str, Any], restore: Callable[[Any], object]) -> Any:
         state = msgspec.msgpack.decode(
             packed, ext_hook=lambda _, n: frozen["arrays"][int(bytes(n))]
         )
-    kind = _hint(restore, next(iter(inspect.signature(restore).parameters)))
-    return msgspec.convert(state, kind, dec_hook=_as_array)
+    kind = hints.of_parameters(restore).get(parameters(restore)[0].name, Any)
+    hints.assign(hints.of_records([kind]))
+    return msgspec.convert(state, kind, dec_hook=build)

@@ -1,6 +1,5 @@
 """Serving one of the user's actors as a service."""
 
-import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ from pulsing_kernel.client.system import ServiceProxy, finish, request, service
 from pulsing_kernel.client.upgrading import latest_class
 from pulsing_kernel.protocol.errors import nearest
 from pulsing_kernel.protocol.manifest import Access, Exposure, Manifest, Operation, json_schema
-from pulsing_kernel.protocol.signatures import body_type
+from pulsing_kernel.protocol.signatures import body_type, parameters
 from pulsing_kernel.transport.call import current_job
 
 
@@ -45,9 +44,7 @@ def mount(
             )
         function = getattr(cls, name)
         bound = len(description.bound_signature(cls, name).parameters)
-        schema = json_schema(
-            body_type(function, len(inspect.signature(function).parameters) > bound)
-        )
+        schema = json_schema(body_type(function, len(parameters(function)) > bound))
         defaults = {
             "doc": methods[name]["doc"] or "",
             "access": Access.OPERATE,

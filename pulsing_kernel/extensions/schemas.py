@@ -79,7 +79,7 @@ def _items_fit(given: Schema, wanted: Schema) -> bool:
     rest = given.get("items") or {}
     if "prefixItems" in wanted:
         items = given.get("prefixItems") or [rest] * len(wanted["prefixItems"])
-        return all(map(fits, items, wanted["prefixItems"]))
+        return all(map(fits, items, wanted["prefixItems"], strict=False))
     return all(fits(item, wanted.get("items") or {}) for item in given.get("prefixItems", [rest]))
 
 

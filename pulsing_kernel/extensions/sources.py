@@ -36,7 +36,7 @@ def at_line(line: int | None) -> Iterator[None]:
         yield
     except SyntaxError as error:
         raise Invalid(f"{type(error).__name__}: {error.msg}", line or error.lineno) from None
-    except (RecursionError, MemoryError):
+    except RecursionError, MemoryError:
         raise Invalid("the code is nested too deeply", line) from None
     except (TypeError, ValueError, OverflowError) as error:
         raise Invalid(str(error), line) from None

@@ -71,7 +71,7 @@ class ToolCall(Job):
         self._owner = owner  # a Forge lives while it has calls
         self._began = time.perf_counter()
 
-    def stream(self) -> "Output":
+    def stream(self) -> Output:
         """Its output as it comes, for `for` or `async for`."""
         return Output(self)
 

@@ -38,7 +38,7 @@ MOST_WORKERS = 64
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what every provider takes
 _CLOSING_SECONDS = 10
 
-live: "weakref.WeakValueDictionary[str, Forge]" = weakref.WeakValueDictionary()  # oldest first
+live: weakref.WeakValueDictionary[str, Forge] = weakref.WeakValueDictionary()  # oldest first
 
 
 class Tool(NamedTuple):

@@ -17,7 +17,7 @@ _BATCH_SECONDS = 0.05
 _MOST_IN_BATCH = 100  # no one could read more, and `forge.events` has them
 
 _numbers = itertools.count(1)
-_mirrors: "weakref.WeakValueDictionary[str, Mirror]" = weakref.WeakValueDictionary()
+_mirrors: weakref.WeakValueDictionary[str, Mirror] = weakref.WeakValueDictionary()
 Json = dict[str, Any]
 
 

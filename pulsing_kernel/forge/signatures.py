@@ -9,7 +9,7 @@ import msgspec
 
 from pulsing_kernel.forge.result import ToolError
 from pulsing_kernel.protocol.manifest import json_schema
-from pulsing_kernel.protocol.signatures import body_type
+from pulsing_kernel.protocol.signatures import body_type, build
 
 Json = dict[str, Any]
 Function = Callable[..., Any]
@@ -42,7 +42,7 @@ def checker(function: Function) -> Callable[[Any], Json]:
 
     def check(arguments: Any) -> Json:
         try:
-            return msgspec.structs.asdict(msgspec.convert(arguments, struct, dec_hook=_build))
+            return msgspec.structs.asdict(msgspec.convert(arguments, struct, dec_hook=build))
         except msgspec.ValidationError as error:
             fields = msgspec.structs.fields(struct)
             for field in fields:  # models send null for an argument that they mean to leave out
@@ -76,14 +76,3 @@ def _schema_of_class(cls: Any) -> Json:
     if hasattr(cls, "__array_interface__"):
         return {"type": "array", "items": {}}
     raise TypeError(f"{cls.__name__} has no JSON form: use a dataclass, a TypedDict or Pydantic")
-
-
-def _build(annotation: Any, value: Any) -> Any:
-    cls = getattr(annotation, "__origin__", annotation)
-    if issubclass(cls, os.PathLike):
-        return cls(value)
-    if hasattr(cls, "model_validate"):
-        return cls.model_validate(value)
-    import numpy
-
-    return numpy.asarray(value) if cls is numpy.ndarray else value

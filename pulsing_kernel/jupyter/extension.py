@@ -57,7 +57,7 @@ class _CellHooks:
     def before(self, info: object = None) -> None:
         self._notebook.begin_cell()
         if not self._loop_wakes and threading.current_thread() is threading.main_thread():
-            # On ipykernel 7, an interrupt of a top-level await waits until the loop next wakes.
+            # In ipykernel, an interrupt of a top-level await waits until the loop next wakes.
             # Once the loop handles any signal, every signal wakes it.
             with suppress(RuntimeError):  # no loop is running
                 asyncio.get_running_loop().add_signal_handler(signal.SIGURG, int)

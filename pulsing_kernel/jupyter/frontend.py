@@ -1,6 +1,7 @@
 """A notebook as the node's owner: where actors' output goes, and how the next kernel finds it."""
 
 import contextvars
+import itertools
 import json
 import os
 import sys
@@ -28,7 +29,7 @@ class Notebook(Frontend):
         if self._connection_file:  # its name stays the same when Jupyter restarts the kernel
             self.key = kernel_key(self._connection_file)
         # Kept actors remember the numbers of an earlier kernel's cells.
-        attachment.cell = int.from_bytes(os.urandom(4)) >> 2
+        self._numbers = itertools.count(int.from_bytes(os.urandom(4)) >> 2)
 
     def about(self) -> dict[str, Any]:
         label = os.environ.get("JPY_SESSION_NAME") or os.path.basename(self._connection_file or "")
@@ -38,7 +39,7 @@ class Notebook(Frontend):
     def begin_cell(self) -> None:
         """ipykernel sends output to the cell that its context variables name, so keep those."""
         context = contextvars.copy_context()
-        cell = attachment.cell = attachment.cell + 1
+        attachment.begin_cell(cell := next(self._numbers))
         attachment.cells[cell] = {
             var: value for var, value in context.items() if "parent" in var.name
         }

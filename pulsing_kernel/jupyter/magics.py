@@ -88,7 +88,7 @@ def _complete(shell: Any, event: Any) -> list[str]:
     table = commands(magic.startswith("%%"))
     try:
         choices = list(table) if len(words) == 1 else table[words[0]].choices(words[1:-1])
-    except (LookupError, ServiceError, TimeoutError):
+    except LookupError, ServiceError, TimeoutError:
         return []
     # IPython replaces only what follows the last delimiter, and names may contain - / and @.
     kept = len(words[-1]) - len(event.symbol)

@@ -4,6 +4,7 @@ import threading
 import time
 from contextlib import suppress
 from typing import Any
+from weakref import WeakValueDictionary
 
 from pulsing_kernel.client.tracing import MOST_MESSAGES
 from pulsing_kernel.jupyter.tables import Table, duration, number
@@ -13,6 +14,8 @@ from pulsing_kernel.transport import attachment
 
 _GRACE_SECONDS = 0.25  # for calls that are still under way when the cell ends
 
+_recordings: WeakValueDictionary[int, Recording] = WeakValueDictionary()  # one for each shell
+
 
 class Recording:
     """Starts at once, for the cell that is running."""
@@ -21,15 +24,16 @@ class Recording:
         self._began = time.time()
         self._messages: dict[bytes, dict[str, Any]] = {}
         self._changed = threading.Condition()
-        self._plain_cell = attachment.cell
-        self._cell = attachment.cell | TRACED_CELL
+        self._plain_cell = attachment.current_cell()
+        self._cell = self._plain_cell | TRACED_CELL
         attachment.cells[self._cell] = attachment.cells.get(self._plain_cell, {})
-        attachment.handlers["trace"] = self._on_event
-        attachment.cell = self._cell
+        _recordings[self._cell] = self
+        attachment.handlers["trace"] = _on_event
+        attachment.begin_cell(self._cell)
 
     def finish(self) -> dict[str, Any]:
         """The `Trace` of labextension/views/trace.tsx."""
-        attachment.cell = self._plain_cell
+        attachment.begin_cell(self._plain_cell)
         self._catch_up()
         with self._changed:
             self._changed.wait_for(self._all_answered, _GRACE_SECONDS)
@@ -44,11 +48,10 @@ class Recording:
                 node.request("catch_up").result(2)
                 node.source.release()
 
-    def _on_event(self, request: object, cell: int, key: bytes, fields: dict[str, Any]) -> None:
-        if cell == self._cell:
-            with self._changed:
-                self._messages.setdefault(key, {}).update(fields)
-                self._changed.notify()
+    def add(self, key: bytes, fields: dict[str, Any]) -> None:
+        with self._changed:
+            self._messages.setdefault(key, {}).update(fields)
+            self._changed.notify()
 
     def _all_answered(self) -> bool:
         return all(message["outcome"] != "pending" for message in self._messages.values())
@@ -57,6 +60,11 @@ class Recording:
         answered = message.get("answered")
         times = {"sent": message["sent"] - self._began, "answered": None}
         return message | times | ({"answered": answered - self._began} if answered else {})
+
+
+def _on_event(request: object, cell: int, key: bytes, fields: dict[str, Any]) -> None:
+    if recording := _recordings.get(cell):
+        recording.add(key, fields)
 
 
 def as_table(trace: dict[str, Any]) -> Table:

@@ -72,7 +72,7 @@ class View(anywidget.AnyWidget):
     def _listen_while_busy(self) -> None:
         """A running cell holds comm messages up, even the approval that it is waiting for.
 
-        ipykernel 7.4 first shows each one to its comm, on a thread of its own. Take them there.
+        ipykernel first shows each one to its comm, on a thread of its own. Take them there.
         """
         route = getattr(self.comm, "_reply_subshell_for", None)
 

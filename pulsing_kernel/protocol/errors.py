@@ -72,7 +72,7 @@ class Unsendable(TypeError):
     """A value cannot be pickled. The message gives the path to the part at fault."""
 
 
-def nearest(word: str, choices: "list[str] | tuple[str, ...]") -> str:
+def nearest(word: str, choices: list[str] | tuple[str, ...]) -> str:
     """The end of an error message about a mistyped `word`: the best guess, or what there is."""
     import difflib
 

@@ -18,7 +18,7 @@ class Access(StrEnum):
     OPERATE = "Operate"
     ADMIN = "Admin"
 
-    def covers(self, needed: "Access") -> bool:
+    def covers(self, needed: Access) -> bool:
         return _RANK[self] >= _RANK[needed]
 
 

@@ -13,7 +13,7 @@ def parse_size(size: object, what: str) -> int:
     try:
         if match and (count := int(float(match[1]) * _UNITS[match[2]])) > 0:
             return count
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         pass
     raise ValueError(f'{what} must be a size such as "2GB" or "512MiB", not {size!r}')
 

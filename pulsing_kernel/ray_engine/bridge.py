@@ -45,7 +45,7 @@ def _host_class() -> Any:
 class RayConnection(ParcelConnection):
     borrows = True
 
-    def __init__(self, route: Route, bridge: "Bridge") -> None:
+    def __init__(self, route: Route, bridge: Bridge) -> None:
         super().__init__(route)
         self.transmit = partial(bridge.post, DIRECT)  # type: ignore[method-assign]
         self.flush = bridge.flush  # type: ignore[method-assign]

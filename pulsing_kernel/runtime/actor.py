@@ -27,7 +27,7 @@ from pulsing_kernel.protocol.records import Birth
 from pulsing_kernel.runtime.job import Caller, Job
 from pulsing_kernel.runtime.messages import Messages
 from pulsing_kernel.shm.counters import CALLS, ERRORS, ITEMS, QUEUED, RUNNING, bucket
-from pulsing_kernel.transport import failures, interrupts, lingering, threads
+from pulsing_kernel.transport import event_loops, failures, interrupts, lingering, threads
 from pulsing_kernel.transport.call import current_job
 
 _LONG_NS = 200_000  # after a call this long, look for cancellations before starting the next
@@ -73,6 +73,7 @@ class Actor:
         self.running: set[Job] = set()
         self.messages = Messages()
         self.counts = counts
+        self.idle_loops = event_loops.EventLoops()  # for plain methods that ask for one
         self._pausing = threading.Lock()
 
     def accept(self, job: Job) -> None:
@@ -289,3 +290,13 @@ class Actor:
         )
         job.caller.reply(job, RESULT, None)
         return None
+
+
+def _idle_loop() -> Any:
+    """An actor has one, whichever thread it runs on. Calls that overlap each need their own."""
+    if not isinstance(job := current_job.get(), Job):
+        return None
+    return job.actor.idle_loops.get(None if job.actor.concurrency == 1 else _get_ident())
+
+
+event_loops.provide(_idle_loop)

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from pulsing_kernel.runtime.actor import Actor
 from pulsing_kernel.transport import failures
-from pulsing_kernel.transport.collector import without_gc
 from pulsing_kernel.transport.sources import remember_source
 
 if TYPE_CHECKING:
@@ -30,7 +29,7 @@ def stack_of(actor: Actor) -> str:
             while frame := getattr(step, "cr_frame", None):
                 frames.append((frame, frame.f_lineno))
                 step = step.cr_await  # type: ignore[union-attr]
-        elif not (frames := without_gc(frames_of, job.thread or 0)):
+        elif not (frames := frames_of(job.thread or 0)):
             continue
         own = [i for i, (f, _) in enumerate(frames) if f.f_code.co_name in ("enter", "_run_async")]
         lines = traceback.StackSummary.extract(iter(frames[own[0] + 1 if own else 0 :])).format()

@@ -11,7 +11,6 @@ from pulsing_kernel.protocol.errors import Code, Deadlock, ServiceError
 from pulsing_kernel.protocol.frames import STREAM_WINDOW
 from pulsing_kernel.transport import attachment, interrupts, reactor
 from pulsing_kernel.transport.call import Call
-from pulsing_kernel.transport.collector import without_gc
 
 if TYPE_CHECKING:
     import asyncio
@@ -25,15 +24,15 @@ class Caller:
     def __init__(self) -> None:
         self.jobs: dict[int, Job] = {}
 
-    def open(self, job: "Job") -> Any:
+    def open(self, job: Job) -> Any:
         """The job's method name, arguments and keywords."""
         return job.payload
 
-    def reply(self, job: "Job", kind: int, value: object) -> int:
+    def reply(self, job: Job, kind: int, value: object) -> int:
         """Send a result or an item, and return the credits that it cost. May raise."""
         raise NotImplementedError
 
-    def fail(self, job: "Job", error: BaseException) -> None:
+    def fail(self, job: Job, error: BaseException) -> None:
         raise NotImplementedError
 
     def close(self) -> None:
@@ -41,7 +40,7 @@ class Caller:
 
 
 class Job:
-    __slots__ = (  # for the same reason as a Call's
+    __slots__ = (
         *("actor", "caller", "kind", "ident", "cell", "payload", "name", "cancelled", "paused"),
         *("interrupted", "thread", "task", "began", "items", "credit", "attached"),
         "request_context",
@@ -49,7 +48,7 @@ class Job:
     began: int
 
     def __init__(
-        self, actor: "Actor", caller: Caller, kind: int, ident: int, cell: int, payload: Any
+        self, actor: Actor, caller: Caller, kind: int, ident: int, cell: int, payload: Any
     ) -> None:
         self.actor = actor
         self.caller = caller
@@ -82,7 +81,7 @@ class Job:
             return
         elif thread == threading.main_thread().ident:
             signal.pthread_kill(thread, signal.SIGINT)
-        elif not without_gc(self._raise_in, thread):
+        elif not self._raise_in(thread):
             reactor.current().later(0.001, self.interrupt)
 
     def _raise_in(self, thread: int) -> bool:

@@ -18,7 +18,7 @@ from pulsing_kernel.transport.link import Request
 
 Recipe = Callable[[], tuple[type, Any, Any]]  # gives the class, arguments and keywords
 
-hosted: dict[str, "Life"] = {}  # the actors that live in this process
+hosted: dict[str, Life] = {}  # the actors that live in this process
 
 
 class _Step(Caller):

@@ -49,6 +49,8 @@ def enter(spec: Spec, home: str, writable: list[str]) -> int | None:
         raise OSError(f"its root {root} has been replaced by a link")
     os.environ.clear()
     os.environ.update(places.environment(home) | spec.env)
+    if spec.abi and "/dev/shm" in spec.write:  # the grant that process pools need
+        os.environ["PYTHONPATH"] = ":".join(filter(None, [places.STARTUP, os.getenv("PYTHONPATH")]))
     with suppress(OSError), open("/proc/self/oom_score_adj", "wb", buffering=0) as file:
         file.write(b"1000")
     _limit(resource.RLIMIT_CORE, 0)

@@ -17,7 +17,7 @@ _FOLDERS_SEARCHED = 300  # for the archives of other notebooks, nearest first
 _GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 
 _protected: set[str] = set()
-writers: "weakref.WeakKeyDictionary[object, Spec]" = weakref.WeakKeyDictionary()  # live Forges
+writers: weakref.WeakKeyDictionary[object, Spec] = weakref.WeakKeyDictionary()  # live Forges
 
 
 def make_spec(

@@ -47,11 +47,11 @@ class Mediator:
                         self._change(name, _Caller(self.listener, ident, thread, opened), *args)
             except OSError as refusal:
                 error = refusal.errno or errno.EPERM
-            except (ValueError, OverflowError):
+            except ValueError, OverflowError:
                 error = errno.EINVAL
             fcntl.ioctl(self.listener, _SEND, _RESPONSE.pack(ident, 0, -error, flags))
 
-    def _change(self, name: str, caller: "_Caller", *args: int) -> None:
+    def _change(self, name: str, caller: _Caller, *args: int) -> None:
         if name in ("fchmod", "fchown"):
             file, args = caller.find(args[0], None, 0), args[1:]
         elif name in ("fchmodat", "fchownat", "utimensat"):

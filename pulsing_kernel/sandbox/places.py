@@ -7,21 +7,30 @@ import sys
 from functools import cache
 
 PACKAGE = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
+STARTUP = os.path.join(PACKAGE, "sandbox", "startup")
 
 # A prefix is never granted whole: /usr/src/app, or a project that is its own venv, holds secrets.
 _OF_A_PREFIX = "bin sbin lib lib32 lib64 libexec include share ssl etc/fonts pyvenv.cfg"
+# Only what holds no secret: the settings of pip, npm, git and the shell may hold a token.
 _SYSTEM = """
     /bin /sbin /lib /lib32 /lib64 /nix/store /var/cache/fontconfig
-    /etc/ld.so.* /etc/alternatives /etc/localtime /etc/timezone /etc/locale.alias /etc/os-release
-    /etc/passwd /etc/group /etc/nsswitch.conf /etc/fonts /etc/terminfo /etc/inputrc /etc/magic
-    /etc/mime.types /etc/matplotlibrc /etc/python3* /etc/perl /etc/java* /etc/ssl/openssl.cnf
-    /etc/ssl/certs /etc/pki/ca-trust /etc/pki/tls/certs /etc/ca-certificates /etc/crypto-policies
-    /dev/random /dev/urandom /proc/cpuinfo /proc/meminfo /proc/stat /proc/loadavg /proc/uptime
-    /sys/devices/system/cpu /sys/devices/system/node
+    /etc/*-release /etc/*_version /etc/*-version /etc/issue
+    /etc/ld.so.* /etc/alternatives /etc/localtime /etc/timezone /etc/locale.alias /etc/locale.conf
+    /etc/passwd /etc/group /etc/nsswitch.conf /etc/shells /etc/protocols /etc/services
+    /etc/fonts /etc/terminfo /etc/inputrc /etc/magic /etc/papersize /etc/manpath.config /etc/groff
+    /etc/mime.types /etc/apache*/mime.types /etc/httpd/mime.types /etc/httpd/conf/mime.types
+    /usr/local/etc/mime.types /etc/matplotlibrc /etc/python3* /etc/perl /etc/java* /etc/ImageMagick*
+    /etc/ssl/openssl.cnf /etc/ssl/certs /etc/pki/ca-trust /etc/pki/tls/certs /etc/ca-certificates
+    /etc/pki/tls/openssl.cnf /etc/crypto-policies /etc/gnutls/config /dev/random /dev/urandom
+    /proc/cpuinfo /proc/meminfo /proc/stat /proc/loadavg /proc/uptime /proc/version /proc/vmstat
+    /proc/filesystems /proc/sys/kernel/osrelease /proc/sys/vm/overcommit_memory
+    /sys/devices/system/cpu /sys/devices/system/node /sys/kernel/mm/transparent_hugepage
+    /sys/fs/cgroup/cpu.max /sys/fs/cgroup/memory.max /sys/fs/cgroup/cpu/cpu.cfs_*
+    /sys/fs/cgroup/memory/memory.limit_in_bytes
 """
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/tty")
 OF_ITSELF = [f"/proc/self/{name}" for name in ("fd", "maps", "stat", "statm", "status", "task")]
-FOR_NETWORK = [f"/etc/{name}" for name in ("hosts", "resolv.conf", "gai.conf", "services")]
+FOR_NETWORK = [f"/etc/{name}" for name in ("hosts", "resolv.conf", "gai.conf", "host.conf")]
 
 
 def prefixes() -> list[str]:

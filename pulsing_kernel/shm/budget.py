@@ -18,7 +18,7 @@ def available_memory(proc: str = "/proc", cgroups: str = "/sys/fs/cgroup") -> in
             try:
                 room = int(_read(f"{folder}/memory.{limit}"))
                 room -= int(_read(f"{folder}/memory.{usage}"))
-            except (OSError, ValueError):  # not mounted here, or "max"
+            except OSError, ValueError:  # not mounted here, or "max"
                 continue
             if room < free:
                 free = min(free, room + _fields(f"{folder}/memory.stat")[cache])

@@ -18,7 +18,7 @@ IDLE_SECONDS = 3.0
 _MOST_BUFFERS = 48
 
 _lock = threading.Lock()
-_loans: "weakref.WeakValueDictionary[int, Loan]" = weakref.WeakValueDictionary()
+_loans: weakref.WeakValueDictionary[int, Loan] = weakref.WeakValueDictionary()
 
 
 class Buffer:

@@ -22,7 +22,7 @@ _MOST_HELPERS = 4
 _CHECKED_SIZE = 8 << 20  # smaller requests are not worth asking how much memory is free
 
 _lock = threading.RLock()  # re-entrant, because collecting a region takes it
-_by_id: "weakref.WeakValueDictionary[int, Region]" = weakref.WeakValueDictionary()
+_by_id: weakref.WeakValueDictionary[int, Region] = weakref.WeakValueDictionary()
 _spans: list[tuple[int, int, int]] = []  # start, end and id of shared regions, by address
 observers: list[
     Callable[[int, int | None], None]
@@ -32,10 +32,10 @@ observers: list[
 class Window(ctypes.c_char * (1 << 46)):  # type: ignore[misc]
     """Exposes a region's memory, and keeps the region mapped while any view of it lives."""
 
-    region: "Region"
+    region: Region
 
     @classmethod
-    def open(cls, region: "Region", offset: int, size: int) -> memoryview:
+    def open(cls, region: Region, offset: int, size: int) -> memoryview:
         window = cls.from_address(region.address)
         window.region = region
         return memoryview(window).cast("B")[offset : offset + size]
@@ -62,14 +62,14 @@ class Region:
                     observer(self.id, self.size)
 
     @classmethod
-    def create(cls, kind: str, size: int) -> "Region":
+    def create(cls, kind: str, size: int) -> Region:
         """A new region of zeros. Raises MemoryError if the machine could not fill it."""
         if size >= _CHECKED_SIZE and kind != COUNTERS and size > (free := available_memory()):
             raise MemoryError(f"cannot share {size:,} bytes: only {free:,} bytes are free")
         return cls(linux.create(kind, size), kind)
 
     @classmethod
-    def adopt(cls, fd: int) -> "Region":
+    def adopt(cls, fd: int) -> Region:
         """Take over a descriptor that another process sent."""
         with _lock:
             region = _by_id.get(os.fstat(fd).st_ino)

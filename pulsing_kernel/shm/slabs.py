@@ -11,7 +11,7 @@ SLAB_SIZE = 16 << 20
 LARGEST_ENTRY = 512 << 10
 
 _lock = threading.Lock()
-_open: dict[str, tuple["weakref.ref[Region]", int]] = {}  # the slab being filled, and how far
+_open: dict[str, tuple[weakref.ref[Region], int]] = {}  # the slab being filled, and how far
 
 
 def allocate(size: int, *, readonly: bool) -> tuple[Region, int]:

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import threading
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -10,16 +11,17 @@ from pulsing_kernel.protocol.errors import Code, ServiceError
 from pulsing_kernel.shm import counters, region
 from pulsing_kernel.shm.linux import raise_descriptor_limit
 from pulsing_kernel.transport import interrupts, reactor
-from pulsing_kernel.transport.call import Call
+from pulsing_kernel.transport.call import Call, current_job
 from pulsing_kernel.transport.channel import HasFileno
 from pulsing_kernel.transport.link import Descriptor, Link, Request
 
 # What the node may ask of this process. Handlers run on whichever thread reads, and never block.
 handlers: dict[str, Callable[..., object]] = {}
 
-current: "Attachment | None" = None
+current: Attachment | None = None
 inherited_key: str | None = None  # in a forked child: the parent's node
 cell = 0  # the notebook cell on whose behalf this process is working, unless a job says otherwise
+subshell_cell: ContextVar[int] = ContextVar("subshell_cell")  # it runs beside the main shell's
 cells: dict[int, dict[ContextVar[Any], Any]] = {}  # what sends output to each recent cell
 printed = False  # output has gone to the node since this process last answered a call
 
@@ -99,6 +101,21 @@ class Attachment:
         for callback in self.on_end:
             callback()
         self.link.close()
+
+
+def current_cell() -> int:
+    """The cell on whose behalf the calling code runs."""
+    job = current_job.get()
+    return job.cell if job else subshell_cell.get(cell)
+
+
+def begin_cell(number: int) -> None:
+    """Record that the calling shell is running that cell. A subshell has a thread of its own."""
+    global cell
+    if threading.current_thread() is threading.main_thread():
+        cell = number
+    else:
+        subshell_cell.set(number)
 
 
 def enter_cell(number: int) -> None:

@@ -6,7 +6,7 @@ from _thread import RLock
 from collections.abc import Callable, Generator
 from contextvars import ContextVar
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol
 
 from pulsing_kernel.transport import interrupts, threads
 from pulsing_kernel.transport.reactor import Inlet
@@ -14,7 +14,6 @@ from pulsing_kernel.transport.reactor import Inlet
 if TYPE_CHECKING:
     import asyncio
 
-T = TypeVar("T")
 
 PATIENCE = 0.02  # how long a waiter reads the socket itself before it leaves that to the reactor
 SLICE = 0.05  # a wait that lasts this long is checked for deadlock
@@ -28,7 +27,7 @@ class Blocker(Protocol):
 
     cell: int
 
-    def blocked_on(self, call: "Call[Any]") -> Callable[[], object]:
+    def blocked_on(self, call: Call[Any]) -> Callable[[], object]:
         """Report a long wait, and return what to call when it is over."""
 
 
@@ -42,10 +41,9 @@ class Raised:
         self.error = error
 
 
-class Call(Generic[T]):
+class Call[T]:
     """The future result of a call that has been sent. Any thread or event loop may wait for it."""
 
-    # Python 3.11 can crash when two threads each add an attribute to one instance dictionary.
     __slots__ = (
         *("__weakref__", "finished", "failed", "label", "source", "_value", "_error", "_frames"),
         *("_open", "_opening", "_cancelled", "_watchers"),
@@ -108,7 +106,7 @@ class Call(Generic[T]):
         self.abort(CancelledError(f"{self.label} was cancelled"), cancelled=True)
         return self._cancelled
 
-    def add_done_callback(self, callback: Callable[["Call[T]"], object]) -> None:
+    def add_done_callback(self, callback: Callable[[Call[T]], object]) -> None:
         """Have `callback(call)` run on a background thread, or now if the call has finished."""
         if self.finished:
             callback(self)
@@ -128,7 +126,7 @@ class Call(Generic[T]):
                 self.attend(0)
             if not self.finished:
                 yield from self._suspend(asyncio.get_running_loop())
-        except (asyncio.CancelledError, KeyboardInterrupt):
+        except asyncio.CancelledError, KeyboardInterrupt:
             self.cancel()
             raise
         if self._cancelled:
@@ -247,7 +245,7 @@ class Call(Generic[T]):
                 except ValueError:  # it finished just now
                     pass
 
-    def _suspend(self, loop: "asyncio.AbstractEventLoop") -> Generator[Any, None, None]:
+    def _suspend(self, loop: asyncio.AbstractEventLoop) -> Generator[Any]:
         future = loop.create_future()
 
         def resume() -> None:

@@ -2,49 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property, partial
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-from cloudpickle.cloudpickle import _extract_code_globals
-
 from pulsing_kernel.protocol.errors import Unsendable
+from pulsing_kernel.transport.functions import variables
 from pulsing_kernel.transport.pickling import Pickler
 from pulsing_kernel.transport.sources import is_library
-
-
-def variables(function: FunctionType) -> dict[str, Any]:
-    """The globals and enclosing variables that a function mentions."""
-    code, scope = function.__code__, function.__globals__
-    found = {name: scope[name] for name in _extract_code_globals(code) if name in scope}
-    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        try:
-            found[name] = cell.cell_contents
-        except ValueError:  # not assigned yet
-            continue
-    found.pop("__class__", None)
-    return found
-
-
-def names_in(code: CodeType) -> set[str]:
-    """Every global and attribute name in the code, nested functions included."""
-    nested = [names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
-    return set(code.co_names).union(*nested)
-
-
-def globals_read(code: CodeType) -> set[str]:
-    """The variables that a cell reads before it has assigned them."""
-    import dis
-
-    read: set[str] = set()
-    assigned: set[str] = set()
-    for step in dis.get_instructions(code):
-        if step.opname == "STORE_NAME":
-            assigned.add(step.argval)
-        elif step.opname in ("LOAD_NAME", "LOAD_GLOBAL"):
-            read |= {step.argval} - assigned
-        elif isinstance(step.argval, CodeType):
-            read |= globals_read(step.argval) - assigned
-    return read
 
 
 def functions_of(member: object) -> list[FunctionType]:

@@ -24,7 +24,7 @@ _WRITE_FLAGS = int(socket.MSG_NOSIGNAL)
 _RIGHTS = int(socket.SOL_SOCKET), int(socket.SCM_RIGHTS)
 _HEADER_SIZE = HEADER.size
 _pack, _unpack = HEADER.pack, HEADER.unpack_from
-_open: "weakref.WeakSet[Channel]" = weakref.WeakSet()
+_open: weakref.WeakSet[Channel] = weakref.WeakSet()
 
 
 class HasFileno(Protocol):

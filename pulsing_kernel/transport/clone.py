@@ -3,9 +3,12 @@
 import pickle
 from collections.abc import Callable
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, TypeAliasType
 
+from pulsing_kernel.protocol.hints import is_sentinel
 from pulsing_kernel.transport.pickling import Pickler, arrays
+
+_CODE = type, FunctionType, ModuleType, TypeAliasType
 
 
 class _Same:
@@ -23,7 +26,7 @@ class Cloner(Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if obj is _same:
             return NotImplemented
-        if isinstance(obj, type | FunctionType | ModuleType) or hasattr(type(obj), "_never_cloned"):
+        if isinstance(obj, _CODE) or is_sentinel(obj) or hasattr(type(obj), "_never_cloned"):
             return _same, (self.defer(_Same(obj)),)
         return super().reducer_override(obj)
 

@@ -1,17 +1,11 @@
-"""Pauses the garbage collector.
-
-While pickling, it would go through the new objects again and again, and find no garbage. While
-another thread's frames are read, Python 3.11 can crash or deadlock if it runs.
-"""
+"""Pauses the garbage collector, which would go through a pickle's new objects again and again."""
 
 import gc
 from collections.abc import Callable
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
-def without_gc(function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+def without_gc[T](function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
     if not gc.isenabled():
         return function(*args, **kwargs)
     try:

@@ -10,11 +10,9 @@ import threading
 import time
 from collections.abc import Callable
 from types import CodeType, FrameType
-from typing import Any, TypeVar
+from typing import Any
 
 from pulsing_kernel.transport import linux
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 _marks: dict[CodeType, bool] = {}  # whether an interrupt may be raised below this function
 _get_handler = _signal.getsignal  # signal.getsignal spends a microsecond on making an enum
@@ -25,13 +23,13 @@ _deferred_at = 0.0
 raised = 0  # interrupts so far
 
 
-def protected(function: F) -> F:
+def protected[F: Callable[..., Any]](function: F) -> F:
     """Interrupts wait until the function, and all that it calls, has returned."""
     _marks[function.__code__] = False
     return function
 
 
-def exposed(function: F) -> F:
+def exposed[F: Callable[..., Any]](function: F) -> F:
     """Interrupts land in this function, even when a protected one called it."""
     _marks[function.__code__] = True
     return function

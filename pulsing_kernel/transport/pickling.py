@@ -13,6 +13,14 @@ from typing import Any
 import cloudpickle
 from cloudpickle.cloudpickle import _class_setstate
 
+from pulsing_kernel.protocol.hints import is_sentinel
+from pulsing_kernel.transport import (
+    functions,
+    lazy_imports,
+    pydantic_models,
+    sentinels,
+    typing_objects,
+)
 from pulsing_kernel.transport.sources import cell_source, is_library, remember_source
 
 _PLACEHOLDER = bytearray(1)
@@ -22,8 +30,8 @@ _by_name: dict[int, object] = {}
 
 # Classes that arriving copies must not overwrite, as cloudpickle would: those defined here, whose
 # methods use the live globals, and an actor's own, which only an upgrade may change.
-_native: "weakref.WeakSet[type]" = weakref.WeakSet()
-_foreign: "weakref.WeakKeyDictionary[type, bool]" = weakref.WeakKeyDictionary()  # True: an actor's
+_native: weakref.WeakSet[type] = weakref.WeakSet()
+_foreign: weakref.WeakKeyDictionary[type, bool] = weakref.WeakKeyDictionary()  # True: an actor's
 _journal: ContextVar[list[tuple[type, dict[str, Any]]] | None] = ContextVar("journal", default=None)
 
 
@@ -86,13 +94,19 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 _by_name[id(obj)] = obj
             return reduced
         if kind is CodeType:  # cloudpickle would drop its file name, which tracebacks need
-            return _load_code, (marshal.dumps(obj), cell_source(obj.co_filename))
+            return self.reduce_code(obj)
         if obj is getattr(sys.modules.get("dataclasses"), "MISSING", None):
             return "MISSING"  # a copy would count as a field's default
         if hasattr(kind, "__array__"):
             if hasattr(kind, "__arrow_array__") and arrays().goes_as_it_is(obj):
                 return copyreg.__newobj__, (kind,), vars(obj) | {"_cache": {}}  # type: ignore[attr-defined]
             return self.reduce_array(obj, self.defer)
+        if kind in typing_objects.REDUCERS:
+            return typing_objects.REDUCERS[kind](obj)
+        if lazy_imports.is_lazy(obj):
+            return lazy_imports.make, lazy_imports.statement(obj)
+        if is_sentinel(obj):
+            return sentinels.reduce(obj)
         if isinstance(obj, BaseException):
             from tblib.pickling_support import pickle_exception
 
@@ -105,6 +119,11 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return NotImplemented
 
     @staticmethod
+    def reduce_code(code: CodeType) -> Any:
+        lines = None if functions.is_annotation(code) else cell_source(code.co_filename)
+        return _load_code, (marshal.dumps(code), lines)
+
+    @staticmethod
     def reduce_array(obj: Any, defer: Callable[[Any], object]) -> Any:
         if isinstance(obj, getattr(sys.modules.get("numpy"), "ndarray", ())):
             return arrays().reduce_array(obj, defer) or NotImplemented
@@ -112,17 +131,39 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return arrays().reduce_tensor(obj, defer) or NotImplemented
         return NotImplemented
 
+    def _dynamic_function_reduce(self, function: FunctionType) -> Any:
+        """cloudpickle calls this for a function that cannot be imported."""
+        return functions.reduce(function, self.globals_ref)
+
     def _reduce_class(self, cls: type) -> Any:
         if cls.__module__ != "__main__":
             decorated = getattr(sys.modules.get(cls.__module__), "__dict__", {}).get(cls.__name__)
             if getattr(type(decorated), "wraps_class", False) and decorated.__wrapped__ is cls:  # type: ignore[union-attr]
                 return _unwrap, (cls.__module__, cls.__name__)
+        of_a_model = pydantic_models.members(cls) if not is_library(cls.__module__) else {}
         reduced = super().reducer_override(cls)
         if reduced is NotImplemented or reduced[-1] is not _class_setstate:
             return reduced
+        if is_library(cls.__module__) and (name := _private_name(cls)):
+            return getattr, (sys.modules[cls.__module__], name)
         if cls not in _foreign:
             _native.add(cls)
-        return *reduced[:-1], _fill_class
+        make, arguments, (members, slots), *rest, _ = reduced
+        members = _class_members(cls, members | of_a_model)
+        return make, arguments, (members, slots), *rest, _fill_class
+
+
+def _private_name(cls: type) -> str | None:
+    """The base of every TypedDict, for one, is not in its module under its own name."""
+    variables = list(vars(sys.modules[cls.__module__]).items())
+    return next((name for name, value in variables if value is cls and name[0] == "_"), None)
+
+
+def _class_members(cls: type, members: dict[str, Any]) -> dict[str, Any]:
+    """Corrects cloudpickle's choice, which leaves out annotations that nobody has read yet."""
+    members.pop("__classdictcell__", None)
+    annotate = vars(cls).get("__annotate_func__")
+    return {"__annotate__": annotate, **members} if annotate else members
 
 
 def arrays() -> ModuleType:

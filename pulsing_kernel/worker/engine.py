@@ -91,7 +91,7 @@ class OwnThread:
     def listen(self) -> None:
         self._source.release()
 
-    def _get_loop(self) -> "asyncio.AbstractEventLoop":
+    def _get_loop(self) -> asyncio.AbstractEventLoop:
         if self._loop is None:
             import asyncio
 

@@ -16,8 +16,10 @@ from pulsing_kernel.protocol.records import Birth, Surroundings
 from pulsing_kernel.runtime import upgrade
 from pulsing_kernel.runtime.callers import Inbound, SocketCaller
 from pulsing_kernel.runtime.life import Life
+from pulsing_kernel.sandbox.startup.sitecustomize import fork_by_default
 from pulsing_kernel.transport import attachment, parcel, pickling, reactor
 from pulsing_kernel.transport.call import Call
+from pulsing_kernel.transport.import_hooks import after_import
 from pulsing_kernel.transport.link import Request
 from pulsing_kernel.worker import linux, output, rich_output
 from pulsing_kernel.worker.engine import OwnThread
@@ -46,7 +48,8 @@ def main(link_fd: int) -> None:
     life, around = await_birth(node, [])
     linux.set_name(life.actor.name)
     _settle_into(around)
-    faulthandler.enable(2, all_threads=False)
+    after_import("multiprocessing", fork_by_default)
+    faulthandler.enable(2, all_threads=False, c_stack=False)  # or it would bury the last prints
     faulthandler.register(STACK_SIGNAL, 2)
     serve(life, reads=True)
     sys.exit(life.exit_code)

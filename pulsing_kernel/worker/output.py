@@ -10,7 +10,6 @@ from typing import Any
 
 from pulsing_kernel.runtime.callers import output_flushers
 from pulsing_kernel.transport import attachment, interrupts, reactor
-from pulsing_kernel.transport.call import current_job
 from pulsing_kernel.worker import linux
 
 _LONGEST_LINE = 8192
@@ -21,8 +20,7 @@ _actor_id = ""
 def emit(stream: str, content: Any) -> None:
     """Send text for "stdout" or "stderr", or a message for "display"."""
     if (node := attachment.current) is not None:
-        job = current_job.get()
-        node.tell("output", _actor_id, job.cell if job else attachment.cell, stream, content)
+        node.tell("output", _actor_id, attachment.current_cell(), stream, content)
         attachment.printed = True
         if node.link.channel.backlog:  # slows a flood, and a crash would lose the backlog
             node.link.channel.wait_flushed(10)

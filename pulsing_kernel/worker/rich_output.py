@@ -3,9 +3,9 @@
 import builtins
 import os
 import sys
-from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any
 
+from pulsing_kernel.transport.import_hooks import after_import
 from pulsing_kernel.worker import output
 
 _IPYTHON_MODULE = "IPython.core.display_functions"
@@ -13,7 +13,7 @@ _IPYTHON_MODULE = "IPython.core.display_functions"
 
 def install() -> None:
     builtins.display = display  # type: ignore[attr-defined]
-    sys.meta_path.insert(0, _Patcher())
+    after_import("IPython.core.interactiveshell", _patch)
     if any(name in os.environ.get("MPLBACKEND", "") for name in ("inline", "ipympl")):
         os.environ["MPLBACKEND"] = "module://pulsing_kernel.worker.figures"
 
@@ -58,28 +58,11 @@ def _figure_png(figure: Any) -> bytes:
     return png(figure)
 
 
-class _Patcher:
-    """When IPython is imported, has its shell class answer the display functions with ours."""
-
-    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        if name != "IPython.core.interactiveshell":
-            return None
-        spec = PathFinder.find_spec(name, path)
-        if spec is not None and spec.loader is not None:
-            execute = spec.loader.exec_module
-
-            def execute_and_patch(module: Any) -> None:
-                execute(module)
-                _patch(module.InteractiveShell)
-
-            spec.loader.exec_module = execute_and_patch  # type: ignore[method-assign]
-        return spec
-
-
-def _patch(shell_class: Any) -> None:
+def _patch(module: Any) -> None:
+    """Have IPython's shell class answer the display functions with ours."""
     from functools import cache
 
-    shell = cache(_Shell)
+    shell_class, shell = module.InteractiveShell, cache(_Shell)
 
     def for_display(real: Any, stand_in: Any) -> Any:
         # Only for those callers: `get_ipython()` must go on saying that there is no shell here.

@@ -9,12 +9,17 @@ import tempfile
 import pulsing_kernel
 from pulsing_kernel.sandbox import confine, warden
 from pulsing_kernel.sandbox.spec import Spec
+from pulsing_kernel.sandbox.startup.sitecustomize import fork_by_default
+from pulsing_kernel.transport import event_loops
+from pulsing_kernel.transport.import_hooks import after_import
 from pulsing_kernel.worker import linux
 from pulsing_kernel.worker_protocol import sdk
 
 _CHANNEL_FD = 3
 
 confine.prepare()
+after_import("multiprocessing", fork_by_default)
+event_loops.provide(sdk.event_loop)
 # No node can be reached from here, so these two go through the worker's host.
 vars(pulsing_kernel).update(request=sdk.request, service=sdk.Service)
 

@@ -74,7 +74,7 @@ def _is_finite(value: Any) -> bool:
 class Parser:
     """Turns bytes, however they are cut, into messages of the given types."""
 
-    def __init__(self, decoder: "msgspec.json.Decoder[Any]") -> None:
+    def __init__(self, decoder: msgspec.json.Decoder[Any]) -> None:
         self._decode = decoder.decode
         self._buffer = bytearray()
 
@@ -104,7 +104,7 @@ class Wire(Channel):
     def __init__(
         self,
         sock: socket.socket,
-        decoder: "msgspec.json.Decoder[Any]",
+        decoder: msgspec.json.Decoder[Any],
         on_message: Callable[[Any], object],
         on_end: Callable[[Violation | None], object],
         when_writable: WhenWritable,

@@ -33,6 +33,8 @@ def pack(value: object, *, lend: bool = True) -> Payload:
             return placeholder
         if isinstance(item, os.PathLike):
             return os.fspath(item)
+        if hasattr(type(item), "model_dump"):
+            return dump_model(item)
         raise TypeError(f"a {type(item).__name__} is neither JSON data nor an array")
 
     try:
@@ -45,6 +47,11 @@ def pack(value: object, *, lend: bool = True) -> Payload:
     except (TypeError, ValueError, RecursionError) as error:
         raise ServiceError(Code.INVALID_ARGUMENT, f"the value cannot be sent: {error}") from None
     return Payload(value, msgspec.to_builtins(table), fds)
+
+
+def dump_model(model: Any) -> Any:
+    """A Pydantic model as the JSON data that it can be made from again."""
+    return model.model_dump(mode="json", by_alias=True, round_trip=True)
 
 
 def unpack(payload: Payload, *, trusted: bool = False) -> Any:

@@ -17,11 +17,13 @@ import msgspec
 from pulsing_kernel.protocol.errors import Code, ServiceError
 from pulsing_kernel.transport import interrupts, reactor
 from pulsing_kernel.transport.call import PATIENCE, Call
+from pulsing_kernel.transport.event_loops import EventLoops
 from pulsing_kernel.worker_protocol import frames, messages
 from pulsing_kernel.worker_protocol.payload import Payload, descriptors_in, pack, unpack
 
 _LONGEST_TEXT = 1 << 20
 _decoder = msgspec.json.Decoder(messages.FromHost)
+_loops = EventLoops()
 
 
 class Offer(NamedTuple):
@@ -43,6 +45,20 @@ def output(text: str) -> None:
 def request(service: str, operation: str, body: object = None) -> Call[Any]:
     """Call a service that the worker was granted."""
     return _server.request(service, operation, body)
+
+
+def event_loop() -> Any:
+    """The loop that all calls share. Threads that they start have none."""
+    return _loops.get() if threading.current_thread() is threading.main_thread() else None
+
+
+def complete(coroutine: Any) -> Any:
+    """Run a coroutine in that loop."""
+    task = event_loop().create_task(coroutine)
+    try:
+        return event_loop().run_until_complete(task)
+    finally:
+        task.cancel()
 
 
 class Service:

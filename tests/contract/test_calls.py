@@ -256,3 +256,22 @@ def test_handles_pass_between_actors_of_any_placement(counter):
     assert other.call(counter, "add", 1).result(30) == 11
     assert counter.call(other, "add", 2).result(30) == 2
     assert counter.me().result(30) is counter
+
+
+@pytest.mark.parametrize("concurrency", [1, 2])
+def test_a_plain_method_has_an_event_loop_as_a_cell_does(remote, concurrency):
+    class Client:
+        def fetch(self, run_first=False):
+            if run_first:
+                asyncio.run(asyncio.sleep(0))
+            loop = asyncio.get_event_loop()
+            return loop.run_until_complete(asyncio.gather(asyncio.sleep(0, "answer"))), id(loop)
+
+        def close(self):
+            asyncio.get_event_loop().close()
+
+    client = remote(Client, concurrency=concurrency).spawn()
+    answers, loops = zip(*(client.fetch(n == 1).result() for n in range(3)), strict=True)
+    assert answers == (["answer"],) * 3 and len(set(loops)) <= 2 * concurrency - 1
+    client.close().result()
+    assert client.fetch().result()[0] == ["answer"]

@@ -172,6 +172,27 @@ def test_multiprocessing_works_once_its_locks_have_a_folder(make_forge):
     assert value(make_forge(allow=pk.Allow(write=["/dev/shm"])), code) == 2
 
 
+def test_a_program_s_process_pools_work_with_that_grant_too(make_forge, root):
+    (root / "own").mkdir()
+    (root / "own/sitecustomize.py").write_text("print('customized')")
+    (root / "pools.py").write_text(
+        "import concurrent.futures as c, multiprocessing as m\n"
+        "if __name__ == '__main__':\n"
+        "    with c.ProcessPoolExecutor(1) as pool: print(*pool.map(abs, [-1, -2]))\n"
+    )
+    forge = make_forge(allow=pk.Allow(write=["/dev/shm"], env={"PYTHONPATH": str(root / "own")}))
+    result = forge.call("Bash", command="python pools.py").result(60)
+    assert result.content == "customized\n1 2\n"
+
+
+def test_ordinary_tools_find_the_public_files_that_they_read(forge):
+    check = "import mimetypes, socket; mimetypes.init(); socket.getprotobyname('tcp')"
+    command = f'python -m venv env && env/bin/pip list && env/bin/python -c "{check}"'
+    result = forge.call("Bash", command=command).result(110)
+    assert not result.is_error and "pip" in result.content, result.content
+    assert_refused(forge, "open('/etc/shadow').read()")
+
+
 @pytest.mark.parametrize("kind", [socket.SOCK_STREAM, socket.SOCK_DGRAM])
 def test_it_has_no_ip_network_unless_granted(make_forge, kind, any_kernel):
     code = "s = socket.socket(type=kind); s.connect(('localhost', port)); s.send(b'hi'); s.close()"

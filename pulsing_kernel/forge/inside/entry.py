@@ -21,6 +21,7 @@ from pulsing_kernel.forge.inside.search import Search
 from pulsing_kernel.forge.inside.shell import Shell
 from pulsing_kernel.forge.inside.workspace import Workspace
 from pulsing_kernel.forge.result import MOST_CHARACTERS, ToolError, ToolResult, shorten, valid
+from pulsing_kernel.protocol import hints
 from pulsing_kernel.protocol.errors import Code, ServiceError
 from pulsing_kernel.sandbox.spec import file_size_limit
 from pulsing_kernel.transport.sources import remember_source
@@ -88,6 +89,8 @@ def functions(hello: messages.Hello) -> sdk.Offer:
     def define(buffers: list[Any]) -> list[signatures.Json]:
         found = _unpickle(*pickle.loads(buffers[0], buffers=buffers[1:]))
         try:
+            for function in found.values():
+                hints.assign(hints.of_records(hints.of_parameters(function).values()))
             described = [signatures.describe(function, name) for name, function in found.items()]
         except TypeError as error:
             raise ServiceError(Code.INVALID_ARGUMENT, str(error)) from None
@@ -100,10 +103,10 @@ def functions(hello: messages.Hello) -> sdk.Offer:
     return sdk.Offer(operations)
 
 
-def _unpickle(kind: str, *parts: Any) -> dict[str, Any]:
+def _unpickle(kind: str, annotations: dict[Any, hints.Hints], *parts: Any) -> dict[str, Any]:
+    hints.assign(annotations)
     if kind == "function":
-        name, function, hints = parts
-        getattr(function, "__func__", function).__annotations__ = hints
+        name, function = parts
         return {name: function}
     filename, source, names, variables = parts
     cell = sys.modules[filename] = types.ModuleType(filename)
@@ -118,7 +121,7 @@ def _call_function(function: Callable[..., Any], check: Callable[[Any], Any], bo
     try:
         value = function(**arguments)
         if type(value) is types.CoroutineType:
-            value = interpreter.complete(value)
+            value = sdk.complete(value)
         elif inspect.isgenerator(value):
             value = _stream(value)
     except (Exception, SystemExit) as error:
@@ -134,7 +137,7 @@ def _call_function(function: Callable[..., Any], check: Callable[[Any], Any], bo
             value = value.model_dump(mode="json")
         content = msgspec.json.encode(value, enc_hook=_as_text).decode()
         return _sendable(ToolResult(shorten(content), structured=value))
-    except (ServiceError, TypeError, ValueError):  # it is not data, or is too much of it
+    except ServiceError, TypeError, ValueError:  # it is not data, or is too much of it
         return ToolResult(valid(shorten(repr(value))))
 
 

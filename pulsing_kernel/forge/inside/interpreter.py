@@ -7,11 +7,11 @@ import io
 import sys
 import traceback
 import types
-from functools import cache
 from typing import Any, Literal
 
 from pulsing_kernel.forge.result import Image, ToolResult, shorten, valid
 from pulsing_kernel.transport.sources import remember_source
+from pulsing_kernel.worker_protocol import sdk
 
 _MOST_FIGURES = 8
 _MOST_IMAGE_BYTES = 10_000_000
@@ -70,24 +70,8 @@ class Interpreter:
         for step in steps:
             value = eval(step, vars(self._main))
             if step.co_flags & inspect.CO_COROUTINE:
-                value = complete(value)
+                value = sdk.complete(value)
         return value
-
-
-def complete(coroutine: Any) -> Any:
-    """Run it in this process's one event loop."""
-    task = _loop().create_task(coroutine)
-    try:
-        return _loop().run_until_complete(task)
-    finally:
-        task.cancel()
-
-
-@cache
-def _loop() -> Any:
-    import asyncio
-
-    return asyncio.new_event_loop()
 
 
 def report(error: BaseException) -> str:

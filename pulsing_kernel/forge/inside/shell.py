@@ -66,7 +66,7 @@ def exit_result(code: int, largest_file: int | None = None) -> ToolResult:
     return ToolResult(note, code != 0, {"exit_code": code})
 
 
-def _relay(process: "subprocess.Popen[bytes]") -> None:
+def _relay(process: subprocess.Popen[bytes]) -> None:
     pipe = process.stdout
     assert pipe is not None
     decode = codecs.getincrementaldecoder("utf-8")("replace").decode
@@ -83,7 +83,7 @@ def _relay(process: "subprocess.Popen[bytes]") -> None:
             return _leave(pipe, poller)
 
 
-def _leave(pipe: IO[bytes], poller: "select.poll") -> None:
+def _leave(pipe: IO[bytes], poller: select.poll) -> None:
     """A background job would die of its next write if nobody read it."""
 
     def discard() -> None:

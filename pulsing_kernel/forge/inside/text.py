@@ -28,7 +28,7 @@ class Text(NamedTuple):
     mode: int | None = None
 
     @classmethod
-    def load(cls, path: str, name: str) -> "Text":
+    def load(cls, path: str, name: str) -> Text:
         data, mode = read_bytes(path, name, LARGEST_FILE)
         marks = ((encoding, "\ufeff".encode(encoding)) for encoding in _MARKED)
         encoding, mark = next((m for m in marks if data.startswith(m[1])), ("utf-8", b""))
@@ -85,7 +85,7 @@ class Change(NamedTuple):
 
 
 def _in_common(old: list[str], new: list[str]) -> int:
-    return sum(takewhile(bool, map(operator.eq, old, new)))
+    return sum(takewhile(bool, map(operator.eq, old, new, strict=False)))
 
 
 def lines_of(content: str) -> list[str]:

@@ -4,9 +4,7 @@ Every module in this package is imported on first use, which registers its comma
 """
 
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, TypeVar
-
-F = TypeVar("F", bound=Callable[..., Any])
+from typing import Any, NamedTuple
 
 
 class Command(NamedTuple):
@@ -30,7 +28,7 @@ CELL: dict[str, Command] = {}
 COMPLETERS: dict[str, Callable[[list[str]], Iterable[str]]] = {}  # by parameter
 
 
-def command(usage: str) -> Callable[[F], F]:
+def command[F: Callable[..., Any]](usage: str) -> Callable[[F], F]:
     """Declare a subcommand, as in "%pulsing logs NAME [LINES]". Its docstring is its help."""
 
     def register(function: F) -> F:

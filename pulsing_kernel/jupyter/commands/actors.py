@@ -22,7 +22,7 @@ from pulsing_kernel.jupyter.commands import COMPLETERS, choose, command
 from pulsing_kernel.jupyter.tables import Table, Text
 from pulsing_kernel.protocol.errors import ActorDied, Code, ServiceError
 from pulsing_kernel.protocol.frames import INSPECT
-from pulsing_kernel.transport import captures
+from pulsing_kernel.transport.functions import globals_read
 
 _SHOWN_CHARACTERS = 1_000_000
 
@@ -188,7 +188,7 @@ def inside(shell: Any, cell: str, name: str) -> None:
     route = _one(shell, name)
     filename, source = remember(shell, cell)
     code = compile(source, filename, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
-    names = captures.globals_read(code) - {"self"}
+    names = set(globals_read(code)) - {"self"}
     visible = shell.user_ns.keys() - shell.user_ns_hidden.keys()
     _inspect(route, "run_cell", filename, source, {n: shell.user_ns[n] for n in names & visible})
 

@@ -61,11 +61,11 @@ def tool(shell: Any, cell: str, name: str | None = None) -> None:
     print(f"Added {', '.join(names)} to {forge.id}.")
 
 
-def _live() -> list["Forge"]:
+def _live() -> list[Forge]:
     return list(getattr(sys.modules.get("pulsing_kernel.forge.forge"), "live", {}).values())
 
 
-def _variables(shell: Any) -> dict[str, "Forge"]:
+def _variables(shell: Any) -> dict[str, Forge]:
     forges = _live()
     return {
         name: value
@@ -74,7 +74,7 @@ def _variables(shell: Any) -> dict[str, "Forge"]:
     }
 
 
-def _chosen(shell: Any, name: str | None) -> "Forge | None":
+def _chosen(shell: Any, name: str | None) -> Forge | None:
     variables = _variables(shell)
     if name is not None:
         return variables[choose(name, variables)]

@@ -1,5 +1,6 @@
 """Subcommands that show live views. They import the widgets late, since that is slow."""
 
+import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -80,9 +81,11 @@ def trace(shell: Any, cell: str) -> None:
 
     from pulsing_kernel.jupyter.widgets import View
 
-    node, recording = system(), Recording()
+    node, recording, thread = system(), Recording(), threading.current_thread()
 
     def draw(result: object) -> None:
+        if threading.current_thread() is not thread:  # a cell of another shell has ended
+            return
         shell.events.unregister("post_run_cell", draw)
         recorded = recording.finish()
         display(View(node, partial(as_table, recorded), view="trace", trace=recorded))  # type: ignore[no-untyped-call]

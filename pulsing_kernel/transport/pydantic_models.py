@@ -1,0 +1,35 @@
+"""Pydantic's model classes, which hold compiled state beside what their source says."""
+
+from contextlib import suppress
+from typing import Any
+
+_PREFIX = "__pydantic_"
+
+
+def members(cls: Any) -> dict[str, Any]:
+    """What a copy of the class needs, or nothing if it is not a model.
+
+    A model that names a later class is finished on first use, from its module's variables. Another
+    process lacks those, so it is finished here.
+    """
+    if _PREFIX + "complete__" not in vars(cls):
+        return {}
+    if not cls.__pydantic_complete__ and hasattr(cls, "model_rebuild"):
+        with suppress(Exception):  # its first use will say what is wrong
+            cls.model_rebuild(raise_errors=False)
+    found = {name: member for name, member in vars(cls).items() if name.startswith(_PREFIX)}
+    return found | {_PREFIX + "parent_namespace__": None}  # every local of the code that made it
+
+
+def declarations(cls: Any) -> list[Any]:
+    """What the source says of its fields and validators. Unlike its schema, this has no ids."""
+    found = members(cls)
+    decorators = found.get(_PREFIX + "decorators__")
+    kinds = [getattr(decorators, kind) for kind in getattr(decorators, "__slots__", ())]
+    declared = [(name, each.info) for kind in kinds for name, each in kind.items()]
+    fields = found.get(_PREFIX + "fields__") or {}
+    return [*declared, *((name, field.asdict()) for name, field in fields.items())]
+
+
+def is_derived(name: str) -> bool:
+    return name.startswith(_PREFIX) or name == "__signature__"

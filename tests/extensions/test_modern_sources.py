@@ -1,0 +1,113 @@
+"""Sources that use deferred annotations, Pydantic models, lazy imports and sentinels."""
+
+import sys
+from decimal import Decimal
+
+import pydantic
+import pytest
+from generating import rejection
+from helpers import refusal
+
+import pulsing_kernel as pk
+from pulsing_kernel.extensions import deploy
+
+GUARDED = """
+import asyncio, dataclasses, typing
+if typing.TYPE_CHECKING:
+    from collections.abc import Sequence
+    from decimal import Decimal
+    from nowhere import Frame
+
+type Prices = Sequence[Decimal]
+
+class Settings:
+    fees: Sequence[Decimal] = ()
+
+def total(prices: Prices, line: Line) -> Decimal:
+    return _same(sum(prices) + sum(settings.fees) + line.price + line.part.price)
+
+def wait() -> int:
+    return asyncio.get_event_loop().run_until_complete(asyncio.sleep(0, 1))
+
+@dataclasses.dataclass
+class Line:
+    price: Decimal
+    part: Line | None = None
+
+@dataclasses.dataclass
+class _Unused:
+    frame: Frame
+
+def _same(x: Frame) -> Frame: return x
+"""
+
+
+@pytest.mark.parametrize("future", ["", "from __future__ import annotations"])
+def test_annotations_may_name_later_classes_and_imports_for_type_checkers(name, future):
+    deploy(name, future + GUARDED, settings={"fees": ["0.4"]})
+    service, line = pk.service(name), {"price": "0.2", "part": {"price": "0.3"}}
+    assert Decimal(service.total(prices=["0.1"], line=line).result()) == 1
+    assert refusal(service.total(prices=["cheap"], line=line)) == "INVALID_ARGUMENT"
+    assert service.wait().result() == 1
+
+
+def test_an_operation_s_type_that_is_never_imported_is_named(name):
+    cause = rejection(name, "def total(prices: Sequence[int]) -> int: ...").cause
+    assert "'prices' in total" in cause and "'Sequence' is not defined" in cause
+
+
+MODELS = """
+from pydantic import BaseModel, Field
+
+class Item(BaseModel):
+    count: int = Field(gt=0)
+    label: str = Field("none", alias="Label")
+    parts: list[Item] = Field(default_factory=list)
+
+items: list[Item] = []
+
+def add(item: Item) -> list[Item]:
+    items.append(item)
+    return items
+
+def first() -> Item:
+    return items[0]
+
+def export_state(): return items
+def import_state(state: list[Item]): items.extend(state)
+"""
+
+
+class Item(pydantic.BaseModel):
+    count: int
+
+
+def test_pydantic_models_are_arguments_results_and_state(name):
+    deploy(name, MODELS)
+    service, first = pk.service(name), {"count": 1, "Label": "a", "parts": []}
+    assert service.add(item={"count": 1, "Label": "a"}).result() == [first]
+    assert refusal(service.add(item={"count": 0})) == "INVALID_ARGUMENT"
+    deploy(name, MODELS + "# edited")
+    assert service.first().result() == first
+    assert service.add(item=Item(count=2)).result()[1]["count"] == 2
+    (add, _) = pk.request("runtime@1", "services/get", {"id": name}).result()["manifest"][
+        "operations"
+    ]
+    schema = add["schema"]["properties"]["item"]
+    assert (schema["required"], [*schema["properties"]]) == (["count"], [*first])
+
+
+@pytest.mark.skipif(sys.version_info < (3, 15), reason="needs Python 3.15")
+def test_lazy_imports_and_sentinels(name):
+    source = """
+lazy import nowhere
+lazy import numpy as np
+lazy from collections.abc import Sequence
+MISSING = sentinel("MISSING")
+
+def head(values: np.ndarray, counts: Sequence[int] | MISSING = MISSING) -> int:
+    return int(values.sum() if counts is MISSING else values[: counts[0]].sum())
+"""
+    deploy(name, source)
+    head = pk.service(name).head
+    assert (head(values=[1, 2]).result(), head(values=[1, 2], counts=[1]).result()) == (3, 1)
