@@ -81,18 +81,33 @@ def serve(
     With `fetch`, its locked wheels are downloaded if they are not in the cache.
     """
     service, program = read(Path(path))
-    if program.lock is not None and not environments.is_built(program.lock):
-        if not environments.runs_here(program.lock):
-            here = f"{environments.runtime()} on {environments.platform()}"
-            there = f"{program.lock.runtime} on {program.lock.platform}"
-            raise ValueError(f"{path} is locked for {there}, and this is {here}")
-        if not fetch:
-            raise ValueError(
-                f"{path} needs {program.lock}. Allow that with --fetch, or fetch=True."
-            )
-        locks.fetch(program.lock, environments.index_options(index, find_links))
+    if (made := program.lock) is not None:
+        pinned = environments.for_this_python(made)
+        if not environments.is_built(pinned):
+            sources = environments.index_options(index, find_links) if fetch else None
+            _fetch(path, service, made, sources)
+        program = msgspec.structs.replace(program, lock=pinned)
     rollout = deploying.take_rollout(options)
     return deploying.roll_out(service, program, Terms(service, **options), **rollout)
+
+
+def _fetch(path: object, service: str, made: Lock, options: list[str] | None) -> None:
+    """`options` is None unless the user has allowed the download."""
+    pinned = environments.for_this_python(made)
+    here = f"{environments.runtime()} on {environments.platform()}"
+    mismatch = f"{path} is locked for {made.runtime} on {made.platform}, and this is {here}"
+    if not environments.runs_here(pinned):
+        raise ValueError(mismatch)
+    if options is None:
+        raise ValueError(f"{path} needs {pinned}. Allow that with --fetch, or fetch=True.")
+    try:
+        locks.fetch(pinned, options)
+    except environments.LockError as error:
+        if pinned == made:
+            raise
+        how = f"pk.extensions.lock({service!r}, {made.requirements!r})"
+        advice = f"If its wheels do not fit, call {how}, and deploy the source in the bundle"
+        raise environments.LockError(f"{mismatch}. {advice}.\n{error}") from None
 
 
 def read(folder: Path) -> tuple[str, Program]:

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from pulsing_kernel.extensions import records
+from pulsing_kernel.extensions import locks, records
 from pulsing_kernel.extensions.candidate import Candidate, Check
 from pulsing_kernel.extensions.records import Generation
 from pulsing_kernel.extensions.sources import Source
@@ -58,13 +58,15 @@ def restore(service: str, number: int | None = None, **options: Any) -> Generati
     """Serve an archived generation, by default the one that served last, through every stage.
 
     It has its archived settings and lock, and only the grant that is given here. The options are
-    those of `deploy`.
+    those of `deploy`. If its lock was made for another Python, it gets the service's current one,
+    and is a new generation if that has other versions.
     """
     rollout = take_rollout(options)
     terms = Terms(service, **options)
     found = records.get(service, number or last_served(service))
     __tracebackhide__ = True
-    return roll_out(service, found.program, terms, number=found.number, **rollout)
+    program, is_same = locks.renewed(service, found.program)
+    return roll_out(service, program, terms, number=found.number if is_same else None, **rollout)
 
 
 def propose(

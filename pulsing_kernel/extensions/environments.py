@@ -37,6 +37,11 @@ def runs_here(lock: Lock) -> bool:
     return lock.runtime == runtime() and lock.platform.startswith(f"{machine.machine()}-")
 
 
+def for_this_python(lock: Lock) -> Lock:
+    """The same versions and hashes. It can be built if they include wheels that fit."""
+    return msgspec.structs.replace(lock, runtime=runtime())
+
+
 def requirement(text: str) -> Requirement:
     """Raises ValueError unless it names a package of an index."""
     try:
@@ -75,8 +80,8 @@ def resolve(
     ]
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "wanted.in").write_text("\n".join(requirements), "utf-8")
-        pins = Path(scratch, "pins.txt")
-        pins.write_text("".join(f"{pin}\n" for pin in _pins(earlier)) if earlier else "", "utf-8")
+        output = Path(scratch, "pins.txt")
+        output.write_text("".join(f"{pin}\n" for pin in pins(earlier)) if earlier else "", "utf-8")
         quiet = "--no-header", "--no-annotate"
         _uv(
             scratch,
@@ -88,7 +93,7 @@ def resolve(
             *aim,
             *options,
         )
-        text = pins.read_text("utf-8").replace("\\\n", " ")
+        text = output.read_text("utf-8").replace("\\\n", " ")
     packages = [
         Package(name, version, sorted(re.findall(r"--hash=(sha256:\w+)", rest)))
         for name, version, rest in re.findall(r"^([\w.-]+)==(\S+)(.*)$", text, re.M)
@@ -100,8 +105,8 @@ def resolve(
 
 def folder_of(lock: Lock) -> Path:
     """Where the lock's packages are, once built. Equal pins share a folder."""
-    pins = msgspec.json.encode([lock.runtime, lock.platform, lock.packages])
-    return Path(cache_folder(), "environments", hashlib.sha256(pins).hexdigest())
+    content = msgspec.json.encode([lock.runtime, lock.platform, lock.packages])
+    return Path(cache_folder(), "environments", hashlib.sha256(content).hexdigest())
 
 
 def is_built(lock: Lock) -> bool:
@@ -118,14 +123,14 @@ def build(lock: Lock, options: Sequence[str]) -> None:
         site.mkdir()
         lines = (
             " --hash=".join([pin, *package.hashes])
-            for pin, package in zip(_pins(lock), lock.packages, strict=True)
+            for pin, package in zip(pins(lock), lock.packages, strict=True)
         )
         Path(scratch, "pins.txt").write_text("\n".join(lines), "utf-8")
         strict = "--require-hashes", "--no-deps", "--compile-bytecode"
         _uv(scratch, "install", "-rpins.txt", f"--target={site}", *strict, *options)
         found = {(canonicalize_name(d.name), d.version) for d in distributions(path=[str(site)])}
         if found != {(package.name, package.version) for package in lock.packages}:
-            raise LockError(f"the wheels hold {sorted(found)}, and the lock is {_pins(lock)}")
+            raise LockError(f"the wheels hold {sorted(found)}, and the lock is {pins(lock)}")
         try:
             site.rename(folder)
         except OSError:
@@ -141,7 +146,7 @@ def index_options(index: str | None, find_links: str | os.PathLike[str] | None) 
     return options
 
 
-def _pins(lock: Lock) -> list[str]:
+def pins(lock: Lock) -> list[str]:
     return [f"{package.name}=={package.version}" for package in lock.packages]
 
 

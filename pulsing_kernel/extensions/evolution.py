@@ -12,7 +12,7 @@ from typing import Any
 
 from pulsing_kernel.client import fingerprint, session
 from pulsing_kernel.client.progress import Progress
-from pulsing_kernel.extensions import deploying, records
+from pulsing_kernel.extensions import deploying, locks, records
 from pulsing_kernel.extensions.candidate import Candidate, Check, settle
 from pulsing_kernel.extensions.population import Population
 from pulsing_kernel.extensions.records import Generation
@@ -144,9 +144,14 @@ class _Judge:
             archived = self.archived()
         return next(g for g in archived if g.number == number), archived
 
+    def _revived(self, generation: Generation) -> Candidate:
+        """Its score holds only for the versions of its packages that it had."""
+        program, is_same = locks.renewed(self.service, generation.program)
+        program = program if is_same else generation.program
+        return Candidate(self.service, program, self.terms, number=generation.number)
+
     def _again(self, generation: Generation, strict: bool = False) -> float | None:
-        program, number = generation.program, generation.number
-        with Candidate(self.service, program, self.terms, number=number) as candidate:
+        with self._revived(generation) as candidate:
             try:
                 return self.score(candidate)
             except Rejected as rejected:
@@ -174,7 +179,7 @@ class _Judge:
 
     def _activate(self, best: Generation, epoch: int, probation: float) -> bool:
         """A score does not show that it can take the state. If it cannot, the next best may."""
-        with Candidate(self.service, best.program, self.terms, number=best.number) as winner:
+        with self._revived(best) as winner:
             winner.basis["epoch"] = epoch
             try:
                 winner.check(*self._checks).activate(probation=probation)

@@ -10,7 +10,7 @@ import msgspec
 
 from pulsing_kernel.extensions import environments, records, sources
 from pulsing_kernel.extensions.languages import LANGUAGES
-from pulsing_kernel.protocol.generations import Lock
+from pulsing_kernel.protocol.generations import Lock, Program
 from pulsing_kernel.protocol.settings import cache_folder, make_archive_folder
 from pulsing_kernel.protocol.wire import check_extension_id
 from pulsing_kernel.sandbox.grants import protect
@@ -31,14 +31,14 @@ def lock(
     """Allow `service` these packages: pin them to hashed wheels, and build their environment.
 
     `packages` is a list of requirements, or a source with a PEP 723 block. Earlier pins are kept
-    unless `upgrade`, and if nothing has changed the network is not used. With `python` ("3.12") or
+    unless `upgrade`, and if nothing has changed the network is not used. With `python` ("3.15") or
     `platform` (as uv names them), the lock is only returned, for `export` to another machine.
     """
     assert _PYTHON.resolve and _PYTHON.package
     check_extension_id(service)
     wanted = sorted({str(environments.requirement(text)) for text in _requirements(packages)})
     if python is not None and not re.fullmatch(r"3\.\d+", str(python)):
-        raise ValueError(f'python is a version such as "3.12", not {python!r}')
+        raise ValueError(f'python is a version such as "3.15", not {python!r}')
     earlier = None if upgrade else stored(service)
     options = environments.index_options(index, find_links)
     if python or platform:
@@ -73,6 +73,20 @@ def stored(service: str) -> Lock | None:
     except ValueError as error:
         advice = "Lock again with upgrade=True."
         raise environments.LockError(f"{_path(service)} is damaged: {error}. {advice}") from None
+
+
+def renewed(service: str, archived: Program) -> tuple[Program, bool]:
+    """If its lock is for another Python, the program with the service's current lock instead.
+
+    Also says whether it still has the same versions of its packages.
+    """
+    old = archived.lock
+    if old is None or environments.runs_here(old):
+        return archived, True
+    if (new := stored(service)) is None or not environments.runs_here(new):
+        return archived, True
+    is_same = environments.pins(old) == environments.pins(new)
+    return msgspec.structs.replace(archived, lock=new), is_same
 
 
 def _requirements(packages: sources.Source | Sequence[str]) -> Sequence[str]:

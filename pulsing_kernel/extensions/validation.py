@@ -106,7 +106,8 @@ def _packages(service: str, program: Program, metadata: Metadata) -> list[str]:
     if lock is None:  # its markers leave nothing to install
         return []
     if not environments.is_built(lock):
-        raise ValueError(
-            f"its packages have not been fetched for this Python. To fetch them: {how}"
-        )
+        problem = "have not been fetched for this Python"
+        if lock.runtime != environments.runtime():
+            problem = f"were locked for {lock.runtime}, and this is {environments.runtime()}"
+        raise ValueError(f"its packages {problem}. To fetch them: {how}")
     return [str(environments.folder_of(lock))]
