@@ -71,7 +71,7 @@ def machines():
 def test_actors_work_across_machines_and_one_is_lost_in_mid_call(machines, tmp_path):
     head, other = machines
     script = f"""
-        import os, subprocess, sys, threading
+        import os, subprocess, sys, threading, time
         import numpy as np, ray
         ray.init("{HEAD}:6379", _node_ip_address="{HEAD}")
 
@@ -104,6 +104,8 @@ def test_actors_work_across_machines_and_one_is_lost_in_mid_call(machines, tmp_p
         assert isinstance(doomed.score(0).exception(60), pk.ActorDied)
         assert mover.score(0).result(60) == 10_000
         assert host("mover") == "{HEAD}"
+        while any(m["Alive"] and "far" in m["Resources"] for m in ray.nodes()):
+            time.sleep(0.1)  # a closed socket can fail the calls before Ray misses the heartbeats
         try:
             Model.spawn(weights)
         except pk.ServiceError as error:

@@ -15,7 +15,8 @@ NOBODY = 65534
 
 def become_nobody(command):
     """Python may lie under /root. In a private mount namespace, only its folders show there."""
-    needed = {Path(path).resolve() for path in (sys.prefix, sys.base_prefix, PROJECT)}
+    named = [Path(path) for path in (sys.prefix, sys.base_prefix, PROJECT)]
+    needed = {*named, *map(Path.resolve, named)}  # a link to Python may lie there, too
     hidden = {
         folder: closed
         for folder in needed
