@@ -395,3 +395,18 @@ def test_values_that_get_huge_pages_arrive_whole(node, size):
     keeper.extend([b"a" * 100_000, array.tobytes(), array, pk.shm.share(array)]).result()
     _, text, ordinary, shared = keeper.copy().result()
     assert text == array.tobytes() == ordinary.tobytes() == shared.tobytes()
+
+
+@pytest.mark.parametrize("position", range(3))
+def test_one_large_array_among_plain_arguments_keeps_its_place(node, position):
+    class Echo:
+        def back(self, *args, **kwargs):
+            return args, kwargs
+
+    array = np.arange(400_000, dtype="c8").reshape(200, -1)[::-1, ::2]
+    args = ["text", None]
+    args.insert(position, array)
+    arrived, keywords = pk.remote(Echo).spawn().back(*args, scale=0.5).result()
+    np.testing.assert_array_equal(arrived[position], array, strict=True)
+    assert [a for a in arrived if type(a) is not np.ndarray] == ["text", None]
+    assert keywords == {"scale": 0.5}

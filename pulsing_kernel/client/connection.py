@@ -193,6 +193,8 @@ class ParcelConnection(Connection):
         if is_plain(args) and (not kwargs or is_plain(kwargs.values())):
             return dumps((name, args, kwargs), 5), (), 0
         try:
+            if not self.borrows and (packed := parcel.pack_one_array(name, args, kwargs)):
+                return packed
             return parcel.pack((name, [*map(uncopied, args)], kwargs), borrow=self.borrows)
         except Exception as error:
             raise self.route.unsendable(name, args, kwargs, error) from None

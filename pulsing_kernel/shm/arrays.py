@@ -76,12 +76,18 @@ def reduce_array(array: Array, defer: Defer) -> Reduced | None:
     return np.ndarray, (array.shape, kind, defer(array))
 
 
-def reduce_small(array: Array) -> Reduced | None:
-    """An ordinary array of a plain dtype, in a form that loads without running Python code."""
+def is_simple(array: Array) -> bool:
+    """Whether it is an ordinary array that its shape, one letter and its bytes describe."""
     dtype = array.dtype
-    if dtype.isbuiltin != 1 or dtype.kind not in "biufc" or array.flags.fnc or span_of(array):
+    is_numeric = dtype.isbuiltin == 1 and dtype.kind in "biufc"
+    return is_numeric and not array.flags.fnc and not span_of(array)
+
+
+def reduce_small(array: Array) -> Reduced | None:
+    """A simple array, in a form that loads without running Python code."""
+    if not is_simple(array):
         return None
-    return np.ndarray, (array.shape, dtype.char, bytearray(array.data))
+    return np.ndarray, (array.shape, array.dtype.char, bytearray(array.data))
 
 
 def rebuild_view(
@@ -136,7 +142,7 @@ def raw_bytes(array: Array) -> memoryview:
 def copy_into(buffer: memoryview, array: Array) -> None:
     if array.dtype.names:  # assigning field by field is slow, and skips the padding
         array = array.view(f"V{array.itemsize}")
-    np.copyto(np.ndarray(array.shape, array.dtype, buffer), array)
+    np.ndarray(array.shape, array.dtype, buffer)[...] = array
 
 
 def is_dense(tensor: Any) -> bool:

@@ -71,17 +71,19 @@ class Channel:
         with self.writing:
             if self.broken:
                 return False
-            if not self.backlog and not attached:
+            if not self.backlog and len(attached) <= _MOST_FDS:
                 try:
-                    sent = self._socket.send(frame, _WRITE_FLAGS)
+                    if attached:
+                        sent = self._socket.sendmsg((frame,), _rights(attached), _WRITE_FLAGS)
+                    else:
+                        sent = self._socket.send(frame, _WRITE_FLAGS)
                     if sent == len(frame):
                         return True
-                    frame = frame[sent:]
-                except BlockingIOError:
-                    pass
-                except OSError:
-                    self.broken = True
-                    return False
+                    frame, attached = frame[sent:], ()
+                except OSError as error:
+                    if error.errno not in (errno.EAGAIN, errno.ETOOMANYREFS):
+                        self.broken = True
+                        return False
             before = self.backlog
             self.backlog += len(frame)
             while len(attached) > _MOST_FDS:
@@ -101,11 +103,8 @@ class Channel:
         with self.writing:
             while self._outbox:
                 data, attached = self._outbox[0]
-                rights = (
-                    [(*_RIGHTS, array("i", [a.fileno() for a in attached]))] if attached else []
-                )
                 try:
-                    sent = self._socket.sendmsg((data,), rights, _WRITE_FLAGS)
+                    sent = self._socket.sendmsg((data,), _rights(attached), _WRITE_FLAGS)
                 except OSError as error:
                     if error.errno == errno.ETOOMANYREFS:  # until receivers take some of them
                         time.sleep(0.001)
@@ -184,6 +183,10 @@ class Channel:
             self._socket.close()
             close_all(self._fds)
             self._fds.clear()
+
+
+def _rights(attached: Sequence[HasFileno]) -> list[Any]:
+    return [(*_RIGHTS, array("i", [each.fileno() for each in attached]))] if attached else []
 
 
 def close_all(fds: Sequence[int]) -> None:

@@ -61,6 +61,29 @@ def pack(value: object, *, frozen: bool = False, borrow: bool = False) -> Packed
     return marshal.dumps(places), list(layout.regions), layout.copied
 
 
+def pack_one_array(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Packed | None:
+    """A shortcut for a call with one large ordinary array, and otherwise plain values.
+
+    Running a pickler takes half as long as copying 1 MB. It gives None for any other call.
+    """
+    ndarray = getattr(sys.modules.get("numpy"), "ndarray", None)
+    for position, array in enumerate(args):
+        if type(array) is ndarray:
+            del (others := list(args))[position]
+            break
+    else:
+        return None
+    if array.nbytes < OWN_BUFFER_BYTES or not arrays().is_simple(array):
+        return None
+    if not is_plain(others) or (kwargs and not is_plain(kwargs.values())):
+        return None
+    layout, call = _Layout(), pickle.dumps((name, others, kwargs), 5)
+    (place,) = layout.write([array], lend=True)
+    counters.own.process[COPIED_BYTES] += array.nbytes
+    body = marshal.dumps((call, position, array.shape, array.dtype.char, place))
+    return body, list(layout.regions), array.nbytes
+
+
 def pooled_copy(array: Any) -> memoryview:
     """A writable copy of the array's bytes, for this process."""
     layout = _Layout()
@@ -137,7 +160,7 @@ class _Layout:
         return self.regions.setdefault(region, len(self.regions))
 
     def write(self, memories: list[Any], lend: bool = False) -> list[Place]:
-        room = sum(memory.nbytes + 63 & ~63 for memory in memories) or 64
+        room = sum([memory.nbytes + 63 & ~63 for memory in memories]) or 64
         try:
             if self.frozen:
                 region, fresh = Region.create(FROZEN, pool.START + room), True
@@ -199,16 +222,25 @@ def unpack(body: bytes, attached: Attached = ()) -> Any:
         return pickle.loads(body)
     if isinstance(attached, Exception):
         raise attached
-    buffers: list[Any] = []
-    for place in marshal.loads(body):
-        if type(place) is bytes:
-            buffers.append(bytearray(place))
-            continue
-        index, offset, size, copy = place
-        source = attached[index]
-        view = source.view(offset, size) if isinstance(source, Region) else source[offset:][:size]
-        buffers.append(bytearray(view) if copy and buffers else view)
-    return without_gc(pickle.loads, buffers[0], buffers=buffers[1:])
+    if type(places := marshal.loads(body)) is tuple:  # from `pack_one_array`
+        call, position, shape, dtype, place = places
+        name, args, kwargs = pickle.loads(call)
+        args.insert(position, arrays().np.ndarray(shape, dtype, _memory_at(place, attached)))
+        return name, args, kwargs
+    data = _memory_at(places[0], attached, may_copy=False)
+    buffers = [_memory_at(place, attached) for place in places[1:]]
+    return without_gc(pickle.loads, data, buffers=buffers)
+
+
+def _memory_at(place: Place, attached: Sequence[Region | memoryview], may_copy: bool = True) -> Any:
+    if isinstance(place, bytes):
+        return bytearray(place)
+    index, offset, size, copy = place
+    source = attached[index]
+    view = (
+        source[offset : offset + size] if type(source) is memoryview else source.view(offset, size)
+    )
+    return bytearray(view) if copy and may_copy else view
 
 
 def weight(body: bytes, attached: Attached) -> int:
