@@ -3,6 +3,7 @@
 import sys
 
 import pytest
+from helpers import run_script
 
 needs_315 = pytest.mark.skipif(sys.version_info < (3, 15), reason="needs Python 3.15")
 
@@ -45,6 +46,7 @@ SELF_NAMING = {
     "Node = make(SECRET)",
     "read early": "def Node(next: Later | None = None): ...\n"
     "Node.hints = annotationlib.get_annotations(Node, format=annotationlib.Format.FORWARDREF)",
+    "validated": "import pydantic\n@pydantic.validate_call\ndef Node(size: int = 1): ...",
     "class variable": "def Node():\n    class Inner:\n        SECRET = 1\n        other = SECRET",
 }
 
@@ -81,6 +83,17 @@ def test_the_rest_of_a_cell_s_text_stays_out_of_a_sandbox(run):
     run("assert 'return 1 / 0' in forge.call('known', fail=True).result(30).content")
 
 
+def test_a_tool_that_would_take_every_variable_along_is_refused(tmp_path):
+    script = """
+        import types
+        holder = types.SimpleNamespace(scope=globals())
+        def peek() -> int: return len(holder.scope)
+        try: pk.Forge().tool(peek)
+        except pk.Unsendable as error: print(error)
+    """
+    assert "holds globals()" in run_script(script, tmp_path).stdout
+
+
 def test_annotations_mean_in_an_actor_what_they_mean_in_a_cell(run):
     run(
         """
@@ -100,7 +113,8 @@ def test_annotations_mean_in_an_actor_what_they_mean_in_a_cell(run):
             x: Json
         def first[T: Nowhere, *Ts, **P](pair: Pair[T], f: typing.Callable[P, tuple[*Ts]]) -> T: ...
         def forward(x: Tensor, y: list[Node]) -> Later: ...
-        def amended(x: int): ...
+        Id = typing.NewType("Id", int)
+        def amended(x: Id): ...
         amended.__annotations__["return"] = str
         def report():
             class Sequel(Movie):
@@ -177,10 +191,13 @@ KEPT = """
     @dataclasses.dataclass
     class Node:
         next: Node | None = None
+    LAYERS = pydantic.TypeAdapter(list[Layer])
+    @pydantic.validate_call
+    def width_of(layer: Layer): return layer.width
     @pk.remote(keep=True)
     class Trainer:
         def __init__(self, config: Config, node: Node, device: Device = None):
-            self.width, self.calls = Layer().width, 0
+            self.width, self.calls = width_of(LAYERS.validate_python([{}])[0]), 0
         def step(self): self.calls += 1; return self.calls
     trainer = Trainer.spawn(Config(layers=[Layer()]), Node(Node()), name="trainer")
 """
@@ -236,9 +253,12 @@ def test_a_tool_cell_names_notebook_types_in_its_annotations(run, future):
             lines: Sequence[Line]
             layer: "Layer | None" = None
             kind: typing.Literal["lock"] = "lock"
-        def cost(order: Order) -> Frame:
+        class Offer(Priced):
+            count: int
+        def cost(order: Order, offer: Offer | None = None) -> Frame:
             return str(order.lines[0].price * order.layer.width)
     """
+    run("class Priced(typing.TypedDict):\n    price: float")
     run(TYPES, MODELS, "lock = __import__('threading').Lock()", cell)
     run("assert tool('cost', order={'lines': [{'price': '0.5'}], 'layer': {}}) == '4.0'")
 

@@ -101,6 +101,8 @@ class _Digester:
     def _data(self, value: Any) -> Any:
         if type(value) is dict:
             return list(value.items())
+        if sources := pydantic_models.compiled_from(value):
+            return sources
         if isinstance(value, Handle):
             return [route_of(value).id]
         if isinstance(value, Mapping) and not hasattr(value, "__dict__"):

@@ -42,10 +42,13 @@ class _Pickler(Pickler):
         with _registering:
             try:
                 self._register()
-                return super().dumps(value)
+                data = super().dumps(value)
             finally:
                 for module in self._registered:
                     cloudpickle.unregister_pickle_by_value(module)
+        if self.memo.copy().keys() & {id(vars(sys.modules["__main__"])), *self.globals_ref}:
+            raise ValueError("it holds globals(), which would take every variable into the sandbox")
+        return data
 
     def _register(self) -> None:
         for module in _local_modules():

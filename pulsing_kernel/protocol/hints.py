@@ -10,12 +10,11 @@ import inspect
 import linecache
 import operator
 import sys
-import traceback
 import typing
-from annotationlib import Format, get_annotations
+from annotationlib import Format, annotations_to_string, get_annotations
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import lru_cache, reduce
+from functools import lru_cache, partial, reduce
 from typing import Any
 
 Hints = dict[str, Any]
@@ -64,6 +63,11 @@ def assign(hints: dict[Any, Hints]) -> None:
     """Make these the annotations of their owners, so that msgspec can read them as they are."""
     for owner, annotations in hints.items():
         owner.__annotations__ = annotations
+        owner.__annotate__ = partial(_annotate, annotations)  # a TypedDict's subclasses read this
+
+
+def _annotate(annotations: Hints, format: Format) -> Hints:
+    return annotations_to_string(annotations) if format == Format.STRING else dict(annotations)
 
 
 def imports_to_take(names: set[str], scope: dict[str, Any]) -> dict[str, str]:
@@ -158,8 +162,7 @@ def _value_of(alias: typing.TypeAliasType) -> Any:
     try:
         return alias.__value__
     except NameError as error:
-        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-        scope = frame.f_globals
+        scope = inspect.trace(0)[-1].frame.f_globals
         try:
             scope |= (added := _import(error, scope))
         except (NameError, ImportError) as cause:

@@ -185,7 +185,7 @@ class Channel:
             self._fds.clear()
 
 
-def _rights(attached: Sequence[HasFileno]) -> list[Any]:
+def _rights(attached: Sequence[HasFileno]) -> list[tuple[int, int, array[int]]]:
     return [(*_RIGHTS, array("i", [each.fileno() for each in attached]))] if attached else []
 
 

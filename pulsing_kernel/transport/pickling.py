@@ -107,6 +107,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return lazy_imports.make, lazy_imports.statement(obj)
         if is_sentinel(obj):
             return sentinels.reduce(obj)
+        if reduced := pydantic_models.reduce_validated(obj):
+            return reduced
         if isinstance(obj, BaseException):
             from tblib.pickling_support import pickle_exception
 

@@ -31,5 +31,25 @@ def declarations(cls: Any) -> list[Any]:
     return [*declared, *((name, field.asdict()) for name, field in fields.items())]
 
 
+def reduce_validated(value: Any) -> Any:
+    """`validate_call`'s wrapper holds all its module's variables, so a copy is built afresh.
+
+    That waits for its first call, by when the function has arrived whole. None for other values.
+    """
+    if not _is(value, "ValidateCallWrapper"):
+        return None
+    config = {**value.config_wrapper.config_dict, "defer_build": True}
+    return type(value), (value.function, config, value.validate_return, None)
+
+
+def compiled_from(value: Any) -> Any:
+    """What an adapter or such a wrapper was made from. None for other values."""
+    return (value._type, value._config) if _is(value, "TypeAdapter") else reduce_validated(value)
+
+
+def _is(value: object, name: str) -> bool:
+    return type(value).__name__ == name and type(value).__module__.startswith("pydantic.")
+
+
 def is_derived(name: str) -> bool:
     return name.startswith(_PREFIX) or name == "__signature__"

@@ -4,7 +4,7 @@ from annotationlib import Format, ForwardRef
 from collections.abc import Callable
 from functools import partial
 from types import CellType, FunctionType
-from typing import Any, ParamSpec, TypeAliasType, TypeVar, TypeVarTuple
+from typing import Any, NewType, ParamSpec, TypeAliasType, TypeVar, TypeVarTuple
 
 from pulsing_kernel.transport import functions
 from pulsing_kernel.transport.sources import is_library
@@ -35,6 +35,12 @@ def _reduce_parameter(parameter: Any) -> Any:
     return type(parameter), (parameter.__name__,)
 
 
+def _reduce_new_type(kind: NewType) -> Any:
+    if is_library(kind.__module__):
+        return NotImplemented
+    return NewType, (kind.__name__, kind.__supertype__), vars(kind)
+
+
 def _reduce_alias(alias: TypeAliasType) -> Any:
     """A `type` statement stays unevaluated, so it may name itself, or what does not exist."""
     if is_library(alias.__module__):
@@ -62,6 +68,7 @@ def _fill_alias(alias: Any, evaluate: FunctionType) -> None:
 
 REDUCERS: dict[type, Callable[[Any], Any]] = {
     ForwardRef: _reduce_reference,
+    NewType: _reduce_new_type,
     TypeAliasType: _reduce_alias,
     **dict.fromkeys(_STARS, _reduce_parameter),
 }
