@@ -37,7 +37,7 @@ def _run(spec: Spec, channel: list[int]) -> None:
     for fd in channel:
         os.dup2(fd, _CHANNEL_FD)
         os.set_inheritable(_CHANNEL_FD, bool(spec.argv))
-    os.closerange(_CHANNEL_FD + len(channel), 1 << 20)
+    linux.close_from(_CHANNEL_FD + len(channel))
     if spec.argv:
         for number in (signal.SIGINT, signal.SIGPIPE):
             signal.signal(number, signal.SIG_DFL)
