@@ -1,4 +1,4 @@
-"""The Linux calls behind deferred interrupts, and behind watching another process."""
+"""The Linux calls behind deferred interrupts, watching a process, and closing descriptors."""
 
 import ctypes
 import os
@@ -10,6 +10,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _CLOCK_MONOTONIC = 1
 _SIGEV_SIGNAL = 0
 _SYS_PIDFD_OPEN = 434
+_SYS_CLOSE_RANGE = 436
 
 
 @cache
@@ -35,3 +36,9 @@ def open_pidfd(pid: int) -> int:
     if fd < 0:
         raise OSError(code := ctypes.get_errno(), os.strerror(code))
     return fd
+
+
+def close_from(first: int) -> None:
+    """Close every descriptor from `first` on. Conda's `os.closerange` tries them one by one."""
+    if _libc.syscall(_SYS_CLOSE_RANGE, first, ctypes.c_uint(-1), 0):  # before Linux 5.9
+        os.closerange(first, 1 << 20)

@@ -1,7 +1,6 @@
 """The Linux calls that a worker makes about itself."""
 
 import ctypes
-import os
 import signal
 from contextlib import suppress
 
@@ -9,17 +8,10 @@ _libc = ctypes.CDLL(None)
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
 _LINE_BUFFERED = 1
-_CLOSE_RANGE = 436  # on every processor
 
 
 def die_with_parent(number: int = signal.SIGKILL) -> None:
     _libc.prctl(_PR_SET_PDEATHSIG, int(number), 0, 0, 0)
-
-
-def close_from(first: int) -> None:
-    """Close every descriptor from `first` on. Conda's `os.closerange` tries them one by one."""
-    if _libc.syscall(_CLOSE_RANGE, first, ctypes.c_uint(-1), 0):  # before Linux 5.9
-        os.closerange(first, 1 << 20)
 
 
 def set_name(name: str) -> None:

@@ -12,6 +12,7 @@ from pulsing_kernel.sandbox.spec import Spec
 from pulsing_kernel.sandbox.startup.sitecustomize import fork_by_default
 from pulsing_kernel.transport import event_loops
 from pulsing_kernel.transport.import_hooks import after_import
+from pulsing_kernel.transport.linux import close_from
 from pulsing_kernel.worker import linux
 from pulsing_kernel.worker_protocol import sdk
 
@@ -37,7 +38,7 @@ def _run(spec: Spec, channel: list[int]) -> None:
     for fd in channel:
         os.dup2(fd, _CHANNEL_FD)
         os.set_inheritable(_CHANNEL_FD, bool(spec.argv))
-    linux.close_from(_CHANNEL_FD + len(channel))
+    close_from(_CHANNEL_FD + len(channel))
     if spec.argv:
         for number in (signal.SIGINT, signal.SIGPIPE):
             signal.signal(number, signal.SIG_DFL)
