@@ -117,6 +117,7 @@ class ActorSystem:
             self._listener.setblocking(False)
             loop.add_reader(self._listener, self._accept)
             gc.freeze()
+            gc.set_threshold(500, 5, 5)  # by default, thousands of ended actors' records pile up
             self._tick()
             await self._shutdown.wait()
             await self._stop_work()

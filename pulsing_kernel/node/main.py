@@ -1,7 +1,6 @@
 """The node's entry point."""
 
 import os
-import gc
 import socket
 
 from pulsing_kernel.node.template import Recipe, Template
@@ -12,7 +11,6 @@ from pulsing_kernel.transport.linux import close_from
 def main(node_id: str, key: str, preload: list[str]) -> None:
     """Serve on the listening socket at descriptor 3 until the node has stopped."""
     close_from(4)  # whatever else the owner left inheritable
-    gc.set_threshold(500, 5, 5)  # by default, the records of thousands of ended actors pile up
     listener = socket.socket(fileno=3)
     listener.set_inheritable(False)
     family.become_subreaper()
