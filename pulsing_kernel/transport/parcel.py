@@ -223,9 +223,11 @@ def unpack(body: bytes, attached: Attached = ()) -> Any:
     if isinstance(attached, Exception):
         raise attached
     if type(places := marshal.loads(body)) is tuple:  # from `pack_one_array`
+        import numpy  # and not `arrays()`, whose import would slow an actor's first such call
+
         call, position, shape, dtype, place = places
         name, args, kwargs = pickle.loads(call)
-        args.insert(position, arrays().np.ndarray(shape, dtype, _memory_at(place, attached)))
+        args.insert(position, numpy.ndarray(shape, dtype, _memory_at(place, attached)))
         return name, args, kwargs
     data = _memory_at(places[0], attached, may_copy=False)
     buffers = [_memory_at(place, attached) for place in places[1:]]
