@@ -7,7 +7,8 @@ import linecache
 import sys
 import traceback
 from collections.abc import Callable
-from functools import partial, partialmethod
+from contextvars import Context, copy_context
+from functools import cache, partial, partialmethod
 from importlib.machinery import PathFinder
 from types import CoroutineType, ModuleType
 from typing import Any, ClassVar
@@ -142,7 +143,7 @@ def _run(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """A failure is logged and reported with the extension's frames, and none of ours."""
     try:
         result = function(*args, **kwargs)
-        return sdk.complete(result) if type(result) is CoroutineType else result
+        return sdk.complete(result, _context()) if type(result) is CoroutineType else result
     except ServiceError:
         raise
     except (Exception, SystemExit) as error:
@@ -151,6 +152,12 @@ def _run(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         text = "".join(report.format())
         print(text, end="", file=sys.__stderr__)
         raise ServiceError(Code.INTERNAL, text.rstrip()) from None
+
+
+@cache
+def _context() -> Context:
+    """Async operations share it, so a context variable that one sets lasts for the next."""
+    return copy_context()
 
 
 def _convert(value: Any, kind: Any) -> Any:

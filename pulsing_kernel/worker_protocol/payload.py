@@ -50,8 +50,8 @@ def pack(value: object, *, lend: bool = True) -> Payload:
 
 
 def dump_model(model: Any) -> Any:
-    """A Pydantic model as the JSON data that it can be made from again."""
-    return model.model_dump(mode="json", by_alias=True, round_trip=True)
+    """A Pydantic model's fields. JSON mode would turn a secret into asterisks without a word."""
+    return model.model_dump(by_alias=True, round_trip=True)
 
 
 def unpack(payload: Payload, *, trusted: bool = False) -> Any:

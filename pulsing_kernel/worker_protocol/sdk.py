@@ -10,6 +10,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Mapping
+from contextvars import Context
 from typing import Any, NamedTuple, NoReturn
 
 import msgspec
@@ -52,9 +53,9 @@ def event_loop() -> Any:
     return _loops.get() if threading.current_thread() is threading.main_thread() else None
 
 
-def complete(coroutine: Any) -> Any:
+def complete(coroutine: Any, context: Context | None = None) -> Any:
     """Run a coroutine in that loop."""
-    task = event_loop().create_task(coroutine)
+    task = event_loop().create_task(coroutine, context=context)
     try:
         return event_loop().run_until_complete(task)
     finally:

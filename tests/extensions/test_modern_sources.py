@@ -111,3 +111,25 @@ def head(values: np.ndarray, counts: Sequence[int] | MISSING = MISSING) -> int:
     deploy(name, source)
     head = pk.service(name).head
     assert (head(values=[1, 2]).result(), head(values=[1, 2], counts=[1]).result()) == (3, 1)
+
+
+def test_a_secret_in_a_model_is_refused_and_never_sent_masked(name):
+    class Login(pydantic.BaseModel):
+        key: pydantic.SecretStr
+
+    deploy(name, "def echo(value: dict) -> dict: return value")
+    with pytest.raises(pk.ServiceError, match="SecretStr"):
+        pk.service(name).echo(value=Login(key="real")).result()
+
+
+def test_a_context_variable_lasts_from_one_async_operation_to_the_next(name):
+    source = """
+import contextvars
+calls = contextvars.ContextVar("calls", default=0)
+
+async def count() -> int:
+    calls.set(calls.get() + 1)
+    return calls.get()
+"""
+    deploy(name, source)
+    assert [pk.service(name).count().result() for _ in range(2)] == [1, 2]
