@@ -199,7 +199,7 @@ def test_without_the_server_extension_a_widget_works_through_its_busy_kernel(bro
             row(view, "w").click()
             confirm(view, "Stop")
             expect(row(view, "w")).to_contain_text("was stopped")
-        assert all(socket.is_closed() for socket in page.sockets)
+        assert page.sockets and not page.last_sent, "it keeps trying the server, which refuses"
         page.restart_kernel()
         expect(view).to_contain_text("Run its cell again")
     finally:
