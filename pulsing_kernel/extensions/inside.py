@@ -19,6 +19,7 @@ from pulsing_kernel.protocol import hints
 from pulsing_kernel.protocol.errors import Code, ServiceError
 from pulsing_kernel.protocol.generations import AS_JSON, EXPORT, IMPORT, TEST
 from pulsing_kernel.protocol.signatures import body_type, build, parameters
+from pulsing_kernel.transport import pydantic_models
 from pulsing_kernel.worker_protocol import sdk
 from pulsing_kernel.worker_protocol.messages import Hello
 from pulsing_kernel.worker_protocol.payload import dump_model
@@ -181,7 +182,9 @@ def _freeze(state: Any) -> dict[str, Any]:
 
     def set_aside(item: Any) -> Any:
         if hasattr(item, "model_dump"):
-            return dump_model(item)
+            if lost := pydantic_models.lost_from(dump := dump_model(item), item):
+                raise TypeError(f"{lost} would be lost, since the model's dump does not restore it")
+            return dump
         if not hasattr(item, "__array__"):
             raise TypeError(f"state is data or arrays, not a {type(item).__name__}")
         if item.ndim == 0:

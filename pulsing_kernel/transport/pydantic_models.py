@@ -1,5 +1,7 @@
 """Pydantic's model classes, which hold compiled state beside what their source says."""
 
+import dataclasses
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -45,6 +47,47 @@ def reduce_validated(value: Any) -> Any:
 def compiled_from(value: Any) -> Any:
     """What an adapter or such a wrapper was made from. None for other values."""
     return (value._type, value._config) if _is(value, "TypeAdapter") else reduce_validated(value)
+
+
+def lost_from(dump: Any, model: Any) -> str | None:
+    """The path of an attribute that would differ in a model that is rebuilt from `dump`.
+
+    A dump has no private attributes or excluded fields, and its keys may not be the ones that
+    validation reads. One that fails validation is left for its reader to accept or refuse.
+    """
+    try:
+        rebuilt = type(model).model_validate(dump)
+    except ValueError:
+        return None
+    path = _first_difference(model, rebuilt)
+    return None if path is None else type(model).__name__ + path
+
+
+def _first_difference(old: Any, new: Any) -> str | None:
+    if old is new:
+        return None
+    if (parts := _parts(old)) is None:
+        equal = old == new
+        return None if (equal.all() if hasattr(equal, "all") else equal) else ""
+    others = _parts(new) or {}
+    for key, part in parts.items():
+        if (rest := _first_difference(part, others[key]) if key in others else "") is not None:
+            return (f"[{key!r}]" if isinstance(old, Collection) else f".{key}") + rest
+    return None
+
+
+def _parts(value: Any) -> Mapping[Any, Any] | None:
+    """A model's or a dataclass's attributes, or a container's items. None for other values."""
+    if isinstance(value, Mapping):
+        return value
+    if isinstance(value, list | tuple):
+        return dict(enumerate(value))
+    if hasattr(type(value), "model_dump"):
+        fields = {name: getattr(value, name) for name in type(value).model_fields}
+        return fields | (value.model_extra or {}) | (value.__pydantic_private__ or {})
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return None
 
 
 def _is(value: object, name: str) -> bool:

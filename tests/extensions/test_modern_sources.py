@@ -122,6 +122,67 @@ def test_a_secret_in_a_model_is_refused_and_never_sent_masked(name):
         pk.service(name).echo(value=Login(key="real")).result()
 
 
+HOLDS_A_MODEL = """
+import functools, numpy, pydantic
+from pydantic import Field
+
+class Part(pydantic.BaseModel, arbitrary_types_allowed=True):
+    {member}
+
+class State(pydantic.BaseModel):
+    parts: dict[str, list[Part]]
+
+state = State(parts={{"a": [Part(), Part()]}})
+
+def change() -> None:
+    part = state.parts["a"][1]
+    {change}
+
+def show() -> str: return repr([(part, part.__pydantic_private__) for part in state.parts["a"]])
+def export_state(): return state
+def import_state(old: State):
+    global state
+    state = old
+"""
+
+
+@pytest.mark.parametrize(
+    ("member", "attribute"),
+    [
+        ("_seen: int = 0", "_seen"),
+        ("hidden: int = Field(0, exclude=True)", "hidden"),
+        ("renamed: int = Field(0, serialization_alias='other')", "renamed"),
+    ],
+)
+def test_state_that_a_model_would_drop_is_named_and_stays_where_it_is(name, member, attribute):
+    source = HOLDS_A_MODEL.format(member=member, change=f"part.{attribute} = 7")
+    deploy(name, source)
+    service = pk.service(name)
+    service.change().result()
+    with pytest.raises(pk.ServiceError, match=rf"State\.parts\['a'\]\[1\]\.{attribute} "):
+        deploy(name, source + "# edited")
+    assert "7" in service.show().result()
+
+
+@pytest.mark.parametrize(
+    ("member", "change"),
+    [
+        ("n: int = 0; _untouched: int = 3; hidden: int = Field(0, exclude=True)", "part.n = 7"),
+        ("loss: float = 0.0", "part.loss = float('nan')"),
+        ("weights: numpy.ndarray | None = None", "part.weights = numpy.arange(3.0)"),
+        ("twice = functools.cached_property(lambda _: 2); n: int = 0", "part.n = part.twice"),
+    ],
+)
+def test_a_model_that_loses_nothing_moves(name, member, change):
+    source = HOLDS_A_MODEL.format(member=member, change=change)
+    deploy(name, source)
+    service = pk.service(name)
+    service.change().result()
+    before = service.show().result()
+    deploy(name, source + "# edited")
+    assert service.show().result() == before
+
+
 def test_a_context_variable_lasts_from_one_async_operation_to_the_next(name):
     source = """
 import contextvars
