@@ -113,7 +113,11 @@ class Blueprint:
         else:
             route = self._spawn_process(node, spawn, self._code, self._arguments)
         route.cls, route.ends_with_handle = cls, name is None
-        return Handle(route)
+        handle = Handle(route)
+        # The node must be able to read the spawn before anyone else gets the handle. This also
+        # keeps a burst of spawns from holding two descriptors each.
+        node.link.channel.wait_flushed(10)
+        return handle
 
     @interrupts.protected
     def _spawn_process(
@@ -129,7 +133,6 @@ class Blueprint:
         connection.source.claim()
         attached: list[HasFileno] = [far, *code.packed[1], *arguments[1]]
         node.link.ask(connection.on_obituary, "spawn", spawn, attached=attached)
-        node.link.channel.wait_flushed(10)  # or a burst of spawns would hold two descriptors each
         return route
 
     def _named_arguments(self) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from pulsing_kernel.node.memory import Memory
 from pulsing_kernel.node.metrics import Metrics
 from pulsing_kernel.node.output import Relay
 from pulsing_kernel.node.ownership import Ownership
-from pulsing_kernel.node.peers import Peer
+from pulsing_kernel.node.peers import Peer, Peers
 from pulsing_kernel.node.placements import InCaller, InProcess, OnRay
 from pulsing_kernel.node.processes import Processes
 from pulsing_kernel.node.registry import Record, Registry
@@ -53,7 +53,7 @@ class ActorSystem:
         self._shutdown = asyncio.Event()
         self._drained = asyncio.Event()
         self._link_requests = LinkRequests(self).table()
-        self.peers: set[Peer] = set()
+        self.peers = Peers()
         self.directory = Directory()
         self.root = Root(self.directory)
         self.gateway = Gateway(self.root)
@@ -86,6 +86,7 @@ class ActorSystem:
             "endpoints": partial(ActorEndpoint, self.supervisor, self.relay),
             "actors": self.supervisor,
             "types": self.types,
+            "peers": self.peers,
             "metrics": self.metrics,
             "memory": self.memory,
             "sandboxes": self.sandboxes,
@@ -173,7 +174,7 @@ class ActorSystem:
         return peer
 
     def _on_peer_end(self, peer: Peer) -> None:
-        self.peers.discard(peer)
+        self.peers.remove(peer)
         self.types.forget(peer)
         for part in (self.metrics, self.memory, self.ownership, self.supervisor):
             part.on_peer_end(peer)

@@ -20,6 +20,22 @@ if TYPE_CHECKING:
     from pulsing_kernel.node.host import ActorSystem
 
 
+def _after_others(handler: Callable[..., None]) -> Callable[..., None]:
+    """Put a request off until all that the other processes have sent has been handled."""
+
+    def handle(self: LinkRequests, peer: Peer, request: Request, *args: Any) -> None:
+        try:
+            self._host.peers.catch_up(peer.pid)
+            handler(self, peer, request, *args)
+        except Exception as error:
+            request.fail(handler.__name__, error)
+
+    def put_off(*args: Any) -> None:
+        asyncio.get_running_loop().call_soon(handle, *args)
+
+    return put_off
+
+
 class LinkRequests:
     def __init__(self, host: ActorSystem) -> None:
         self._host = host
@@ -65,10 +81,8 @@ class LinkRequests:
         if owner := self._host.relay.owner:
             owner.tell("trace", *event)
 
+    @_after_others
     def catch_up(self, peer: Peer, request: Request) -> None:
-        """Answer once all that the other processes have sent has been handled."""
-        for other in self._host.peers - {peer}:
-            other.catch_up()
         request.answer()
 
     # Hosts of sandboxed workers.
@@ -110,12 +124,14 @@ class LinkRequests:
         self._host.supervisor.spawn(record)
         self._host.supervisor.connect(record.id, sock, request.answer)
 
+    @_after_others
     def connect(self, peer: Peer, request: Request, actor_id: str) -> None:
         sock = request.fds.pop() if request.fds else None
         if record := self._host.registry.living.get(actor_id):
             self._introduce(peer, record)
         self._host.supervisor.connect(actor_id, sock, request.answer)
 
+    @_after_others
     def until_ready(self, peer: Peer, request: Request, actor_id: str) -> None:
         async def wait(record: Record) -> None:
             request.answer(await self._host.supervisor.until_ready(record))
@@ -124,12 +140,14 @@ class LinkRequests:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
+    @_after_others
     def resolve(self, peer: Peer, request: Request, name: str) -> None:
         record = self._host.registry.find(name)
         record.pinned |= peer is not record.parent
         record.known_to.add(peer)
         request.answer(record.spawn["identity"])
 
+    @_after_others
     def identify(self, peer: Peer, request: Request, actor_id: str) -> None:
         """Unlike `resolve`, this does not keep the actor alive."""
         request.answer(self._host.registry.find(actor_id).spawn["identity"])
@@ -146,6 +164,7 @@ class LinkRequests:
         if (record := self._host.registry.living.get(actor_id)) and not record.pinned:
             self._host.supervisor.stop(record, 1.0, "ended with its last handle")
 
+    @_after_others
     def monitor(self, peer: Peer, request: Request, target: Identity, watcher: str) -> None:
         record = self._host.registry.get(target["id"])
         if record and not record.gone.is_set():

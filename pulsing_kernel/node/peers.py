@@ -1,8 +1,9 @@
 """The processes that are attached to the node."""
 
 import asyncio
+import select
 import socket
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -83,3 +84,31 @@ class Peer:
             unwatch(self.link.channel)
             self.link.close()
             self._on_end(self)
+
+
+class Peers:
+    """All of them. Each link keeps its own order, but the node reads the links in any order."""
+
+    def __init__(self) -> None:
+        self._by_fd: dict[int, Peer] = {}
+        self._readable = select.epoll()  # a socket leaves it by being closed
+
+    def __iter__(self) -> Iterator[Peer]:
+        return iter(self._by_fd.values())
+
+    def add(self, peer: Peer) -> None:
+        self._by_fd[peer.link.channel.fd] = peer
+        self._readable.register(peer.link.channel.fd, select.EPOLLIN)
+
+    def remove(self, peer: Peer) -> None:
+        del self._by_fd[peer.link.channel.fd]
+
+    def catch_up(self, asker: int | None) -> None:
+        """Handle what has been sent by every process but the one with that pid.
+
+        A handle or a name can come back through a second process before the spawn has been read.
+        Never call this from a link's handler, which runs in the middle of a read.
+        """
+        for fd, _ in self._readable.poll(0):
+            if (peer := self._by_fd.get(fd)) and peer.pid != asker:
+                peer.catch_up()

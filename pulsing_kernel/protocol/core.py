@@ -140,7 +140,7 @@ RUNTIME = _exposed(
 
 ACTORS = _exposed(
     id="actors@1",
-    capabilities=("actors", "types"),
+    capabilities=("actors", "types", "peers"),
     dependencies=("runtime@1",),
     operations=(
         _read("list", "List the actors.", schema=ListActors),

@@ -53,6 +53,15 @@ class Request:
             body = marshal.dumps((error.code.value, error.message, error.trace_id))
             self._channel.send(FAILURE, self._ident, 0, body)
 
+    def fail(self, operation: str, error: Exception) -> None:
+        """Refuse with what a handler raised."""
+        if not isinstance(error, ServiceError):
+            import traceback
+
+            traceback.print_exception(error)
+            error = ServiceError(Code.INTERNAL, f"{operation} failed: {error!r}")
+        self.refuse(error)
+
 
 # Gets the answer, or a ServiceError, and the descriptors that came with it.
 Then = Callable[[Any, list[Descriptor]], object]
@@ -106,10 +115,5 @@ class Link:
             if -1 in fds:
                 raise ServiceError(Code.RESOURCE_EXHAUSTED, "too many open files: raise ulimit -n")
             self._handlers[value[0]](request, *value[1])
-        except ServiceError as error:
-            request.refuse(error)
         except Exception as error:  # the frames behind this one must still be handled
-            import traceback
-
-            traceback.print_exc()
-            request.refuse(ServiceError(Code.INTERNAL, f"{value[0]} failed: {error!r}"))
+            request.fail(value[0], error)

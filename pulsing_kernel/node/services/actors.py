@@ -5,7 +5,9 @@ from typing import Any
 
 from pulsing_kernel.node.actor_types import ActorTypes
 from pulsing_kernel.node.core.context import Context, LongWork
+from pulsing_kernel.node.peers import Peers
 from pulsing_kernel.node.placements import stack_of
+from pulsing_kernel.node.registry import Record
 from pulsing_kernel.node.services.base import CoreService
 from pulsing_kernel.node.supervisor import Supervisor
 from pulsing_kernel.protocol import core
@@ -21,6 +23,7 @@ class Actors(CoreService):
 
     actors: Supervisor
     types: ActorTypes
+    peers: Peers
 
     def on_list(self, body: core.ListActors, context: Context) -> Json:
         registry = self.actors.registry
@@ -40,7 +43,7 @@ class Actors(CoreService):
         return {"name": record.name, "text": text}
 
     async def on_stack(self, body: core.ByName, context: Context) -> Json:
-        record = self.actors.registry.find(body.name)
+        record = self._find(body.name, context)
         return {"name": record.name, "text": await stack_of(record)}
 
     async def on_spawn(self, body: core.SpawnActor, context: Context) -> Json:
@@ -50,20 +53,19 @@ class Actors(CoreService):
         return {**self.on_get(core.ByName(record.id), context), "node_id": self.types.node_id}
 
     async def on_stop(self, body: core.StopActor, context: Context) -> Json:
-        registry = self.actors.registry
-        record = registry.find(body.name)
+        record = self._find(body.name, context)
         # A name also covers an older actor that its replacement has not yet displaced.
-        records = {record, *registry.named(body.name)}
+        records = {record, *self.actors.registry.named(body.name)}
         await self.actors.stop_all(list(records), body.timeout_secs, "was stopped")
         return record.describe()
 
     async def on_restart(self, body: core.StopActor, context: Context) -> Json:
-        record = self.actors.registry.find(body.name)
+        record = self._find(body.name, context)
         await self.actors.restart(record, body.timeout_secs)
         return record.describe()
 
     async def on_upgrade(self, body: core.ByName, context: Context) -> Json:
-        record = self.actors.registry.find(body.name)
+        record = self._find(body.name, context)
         await self.types.upgrade(record)
         return record.describe()
 
@@ -76,3 +78,8 @@ class Actors(CoreService):
             return {"stopped": len(records)}
 
         return LongWork(newest_first)
+
+    def _find(self, name: str, context: Context) -> Record:
+        """For `async` handlers, which run between reads of the links."""
+        self.peers.catch_up(context.caller.pid)
+        return self.actors.registry.find(name)
