@@ -397,6 +397,24 @@ def test_values_that_get_huge_pages_arrive_whole(node, size):
     assert text == array.tobytes() == ordinary.tobytes() == shared.tobytes()
 
 
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda grid: grid,
+        lambda grid: grid.T,
+        lambda grid: grid[::-1, ::2],
+        lambda grid: grid.reshape(1, -1)[:, 1::2],
+        lambda grid: grid.view([("a", "i4"), ("b", "i4")]),
+        lambda grid: np.broadcast_to(grid[0], grid.shape),
+    ],
+)
+def test_a_copy_that_several_cores_make_arrives_whole(box, view):
+    grid = np.arange(2101 * 2103).reshape(2101, 2103)
+    for _ in range(3):  # later calls use the first one's buffer
+        grid += 1
+        assert np.array_equal(box.run(same, view(grid)).result(), view(grid))
+
+
 @pytest.mark.parametrize("position", range(3))
 def test_one_large_array_among_plain_arguments_keeps_its_place(node, position):
     class Echo:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pulsing_kernel.shm import region as regions
-from pulsing_kernel.shm.region import READONLY, Region
+from pulsing_kernel.shm.region import LARGE_SIZE, READONLY, Region
 
 Array = np.ndarray[Any, Any]
 Reduced = tuple[Any, ...]
@@ -142,7 +142,25 @@ def raw_bytes(array: Array) -> memoryview:
 def copy_into(buffer: memoryview, array: Array) -> None:
     if array.dtype.names:  # assigning field by field is slow, and skips the padding
         array = array.view(f"V{array.itemsize}")
-    np.ndarray(array.shape, array.dtype, buffer)[...] = array
+    if array.nbytes < LARGE_SIZE:
+        np.ndarray(array.shape, array.dtype, buffer)[...] = array
+    else:
+        _copy_in_pieces(buffer, array.reshape(-1) if array.flags.c_contiguous else array)
+
+
+def _copy_in_pieces(buffer: memoryview, array: Array) -> None:
+    """One core cannot use all of the memory's bandwidth."""
+    target: Array = np.ndarray(array.shape, array.dtype, buffer)
+    count = 1 + regions.helper_count()  # and no more, since glibc is fastest on the largest copies
+    split = np.array_split(target, count), np.array_split(array, count)
+    pieces = iter([*zip(*split, strict=True)])
+
+    def copy(_: int = 0) -> None:
+        for to, source in pieces:
+            to[...] = source
+
+    with regions.helpers(copy):
+        copy()
 
 
 def is_dense(tensor: Any) -> bool:

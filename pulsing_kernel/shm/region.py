@@ -5,7 +5,8 @@ import ctypes
 import os
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from contextlib import contextmanager, nullcontext
 from itertools import pairwise
 
 from pulsing_kernel.shm import linux
@@ -17,7 +18,7 @@ POOLED = "pooled"  # carries an ordinary array to one receiver, then is used aga
 FROZEN = "frozen"  # never changes; each reader gets its own copy-on-write pages
 COUNTERS = "counters"
 
-_LARGE_SIZE = 16 << 20  # from here on, huge pages and helping threads are worth their cost
+LARGE_SIZE = 16 << 20  # from here on, huge pages and helping threads are worth their cost
 _MOST_HELPERS = 4
 _CHECKED_SIZE = 8 << 20  # smaller requests are not worth asking how much memory is free
 
@@ -92,23 +93,18 @@ class Region:
         page, end = linux.HUGE_PAGE, offset + len(data)
         pieces = iter([*pairwise([offset, *range(offset // page * page + page, end, page), end])])
 
-        def assist(huge: bool) -> None:
+        def assist(number: int) -> None:
+            huge = number == 0
             for start, stop in pieces:
                 huge = huge and (stop - start < page or linux.make_huge(self.fd, start))
                 linux.prefault(self.address + start, stop - start)
                 self.view(start, stop - start)[:] = data[start - offset : stop - offset]
 
-        helpers = []
-        if len(data) >= _LARGE_SIZE and self.kind in (SHARED, POOLED):
-            count = min(len(os.sched_getaffinity(0)) - 1, _MOST_HELPERS)
-            helpers = [threading.Thread(target=assist, args=[n == 0]) for n in range(count)]
-        for helper in helpers:
-            helper.start()
-        for start, stop in pieces:
-            while start < stop:
-                start += os.pwrite(self.fd, data[start - offset : stop - offset], start)
-        for helper in helpers:
-            helper.join()
+        worthwhile = len(data) >= LARGE_SIZE and self.kind in (SHARED, POOLED)
+        with helpers(assist) if worthwhile else nullcontext():
+            for start, stop in pieces:
+                while start < stop:
+                    start += os.pwrite(self.fd, data[start - offset : stop - offset], start)
 
     def close_descriptor(self) -> None:
         """Keep only the mapping. The region can then no longer be sent on."""
@@ -131,6 +127,21 @@ class Region:
             self.address = 0
         if self.fd >= 0:
             close(self.fd)
+
+
+def helper_count() -> int:
+    return min(len(os.sched_getaffinity(0)) - 1, _MOST_HELPERS)
+
+
+@contextmanager
+def helpers(assist: Callable[[int], None]) -> Generator[None]:
+    """Run `assist` on the other cores during the block. Each thread is given its number."""
+    threads = [threading.Thread(target=assist, args=[number]) for number in range(helper_count())]
+    for thread in threads:
+        thread.start()
+    yield
+    for thread in threads:
+        thread.join()
 
 
 def containing(address: int) -> Region | None:
