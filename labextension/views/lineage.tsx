@@ -26,7 +26,7 @@ export function Lineage({ generations, chosen, onSelect }: Props) {
   );
 
   const ancestors = new Set<number>();
-  for (let at = places.get(chosen.number); at && !ancestors.has(at.generation.number); ) {
+  for (let at = places.get(chosen.number); at && !ancestors.has(at.generation.number);) {
     ancestors.add(at.generation.number);
     at = places.get(at.generation.parent ?? -1);
   }
